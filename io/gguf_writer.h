@@ -1,0 +1,45 @@
+// Writes a GGUF file as a stream, so that a model never has to fit in memory.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "io/container.h"
+
+namespace tierline {
+
+// Nothing appears at the path until Commit succeeds, and the written pages leave the page cache.
+class GgufWriter {
+ public:
+  // Takes each tensor's name, type and dimensions.
+  static absl::StatusOr<std::unique_ptr<GgufWriter>> Create(const std::filesystem::path& path,
+                                                            const Metadata& metadata,
+                                                            std::vector<Tensor> tensors);
+  GgufWriter(const GgufWriter&) = delete;
+  GgufWriter& operator=(const GgufWriter&) = delete;
+  ~GgufWriter();
+
+  int64_t file_bytes() const { return file_bytes_; }
+
+  // Writes `bytes` at `offset` within a tensor. What is never written is a hole, and reads as
+  // zeros.
+  absl::Status Write(int tensor, int64_t offset, std::span<const uint8_t> bytes);
+  absl::Status Commit();
+
+ private:
+  GgufWriter() = default;
+  absl::Status WriteAt(int64_t offset, std::span<const uint8_t> bytes);
+  absl::Status Flush();
+  absl::Status Failure() const;
+
+  std::filesystem::path path_;
+  std::string temporary_path_;  // Empty once committed.
+  int descriptor_ = -1;
+  std::vector<Tensor> tensors_;
+  int64_t file_bytes_ = 0;
+  int64_t unflushed_bytes_ = 0;
+};
+
+}  // namespace tierline

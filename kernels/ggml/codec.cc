@@ -1,0 +1,88 @@
+#include "kernels/ggml/codec.h"
+
+#include "kernels/numbers.h"
+#include "kernels/random.h"
+
+namespace tierline {
+namespace {
+
+void DecodeQ80(const uint8_t* block, float* out) {
+  const float scale = LoadHalf(block);
+  for (int i = 0; i < 32; ++i) out[i] = scale * static_cast<float>(LoadAs<int8_t>(block + 2, i));
+}
+
+void DecodeIq4Nl(const uint8_t* block, float* out) {
+  const float scale = LoadHalf(block);
+  for (int i = 0; i < 32; ++i) {
+    out[i] = scale * static_cast<float>(kIq4Levels[block[2 + i % 16] >> (i / 16 * 4) & 15]);
+  }
+}
+
+void DecodeQ5K(const uint8_t* block, float* out) {
+  using L = Q5KLayout;
+  for (int group = 0; group < 8; ++group) {
+    // The first four factors are six low bits. The others take the two bits that those leave.
+    const auto factor = [&](int which) {
+      const uint8_t* bytes = block + L::kFactors + group % 4;
+      const int own = bytes[which == 0 ? 0 : 4];
+      return static_cast<float>(group < 4 ? own & 63
+                                          : (bytes[8] >> 4 * which & 15) | own >> 6 << 4);
+    };
+    const float scale = LoadHalf(block + L::kScale) * factor(0);
+    const float min = LoadHalf(block + L::kMinScale) * factor(1);
+    for (int i = 0; i < 32; ++i) {
+      const int low = block[L::kLow + group / 2 * 32 + i] >> (group % 2 * 4) & 15;
+      const int high = block[L::kHigh + i] >> group & 1;
+      out[32 * group + i] = scale * static_cast<float>(low | high << 4) - min;
+    }
+  }
+}
+
+void DecodeQ6K(const uint8_t* block, float* out) {
+  using L = Q6KLayout;
+  const float scale = LoadHalf(block + L::kScale);
+  for (int i = 0; i < 256; ++i) {
+    const int low = block[L::kLow + i / 128 * 64 + i % 64] >> (i / 64 % 2 * 4) & 15;
+    const int high = block[L::kHigh + i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2) & 3;
+    const auto factor = static_cast<float>(LoadAs<int8_t>(block + L::kFactors, i / 16));
+    out[i] = scale * factor * static_cast<float>((low | high << 4) - 32);
+  }
+}
+
+void SettleQ5K(int /*part*/, float size, std::span<uint8_t> bytes) {
+  Settle(bytes.subspan(Q5KLayout::kScale), {Number::kHalf, Q5KLayout::kEnd, size / 550});
+  Settle(bytes.subspan(Q5KLayout::kMinScale), {Number::kHalf, Q5KLayout::kEnd, size * 15.5F / 550});
+}
+
+}  // namespace
+
+const Codec kQ80{.name = "Q8_0",
+                 .gguf_type = 8,
+                 .block_cols = 32,
+                 .block_bytes = 34,
+                 .decode_row = DecodeBlocks<DecodeQ80>,
+                 .kernel = KernelFrom<kQ80KernelPerIsa>,
+                 .settle = SettleBlockScales<34, 74>};
+const Codec kIq4Nl{.name = "IQ4_NL",
+                   .gguf_type = 20,
+                   .block_cols = 32,
+                   .block_bytes = 18,
+                   .decode_row = DecodeBlocks<DecodeIq4Nl>,
+                   .kernel = KernelFrom<kIq4NlKernelPerIsa>,
+                   .settle = SettleBlockScales<18, 67>};
+const Codec kQ5K{.name = "Q5_K",
+                 .gguf_type = 13,
+                 .block_cols = 256,
+                 .block_bytes = Q5KLayout::kEnd,
+                 .decode_row = DecodeBlocks<DecodeQ5K>,
+                 .kernel = KernelFrom<kQ5KKernelPerIsa>,
+                 .settle = SettleQ5K};
+const Codec kQ6K{.name = "Q6_K",
+                 .gguf_type = 14,
+                 .block_cols = 256,
+                 .block_bytes = Q6KLayout::kEnd,
+                 .decode_row = DecodeBlocks<DecodeQ6K>,
+                 .kernel = KernelFrom<kQ6KKernelPerIsa>,
+                 .settle = SettleBlockScales<Q6KLayout::kEnd, 1370, Q6KLayout::kScale>};
+
+}  // namespace tierline

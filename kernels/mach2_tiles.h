@@ -1,0 +1,22 @@
+// What Mach-2's two trellis codecs share. A 16 x 16 tile is a ring of little-endian 16-bit words,
+// each read from its top bit down; with a step of K bits, state t is the 16 bits from bit t * K.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/numbers.h"
+
+namespace tierline {
+
+inline constexpr std::string_view kMach2VersionKey = "mach1.format_version";
+inline constexpr int64_t kMach2Version = 5;
+
+TIERLINE_INLINE uint16_t TileState(const uint8_t* tile, int words, int bit) {
+  const int word = bit / 16;
+  const uint32_t window = uint32_t{LoadAs<uint16_t>(tile, word)} << 16 |
+                          LoadAs<uint16_t>(tile, word + 1 == words ? 0 : word + 1);
+  return static_cast<uint16_t>(window >> (16 - bit % 16));
+}
+
+}  // namespace tierline

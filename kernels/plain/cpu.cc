@@ -1,0 +1,95 @@
+#include "kernels/cpu/simd.h"
+#include "kernels/plain/codec.h"
+
+namespace tierline::TIERLINE_ISA {
+namespace {
+
+constexpr int kRowsAtOnce = 4;
+// As many sums as fit beside their operands, in 16 registers or in 32.
+constexpr int kTokensAtOnce = kBytes == 32 ? 3 : 5;
+
+template <class Stored>
+TIERLINE_INLINE Floats LoadValues(const uint8_t* bytes) {
+  if constexpr (std::is_same_v<Stored, float>) {
+    return LoadBytesAs(kFloat, bytes);
+  } else {
+    return LoadWidened<Stored>(kFloat, bytes);
+  }
+}
+
+// The last `count` values of a row, then zeros.
+template <class Stored>
+Floats LoadTail(const uint8_t* bytes, int64_t count) {
+  std::array<uint8_t, kBytes> padded{};
+  std::memcpy(padded.data(), bytes, count * sizeof(Stored));
+  return LoadValues<Stored>(padded.data());
+}
+
+template <class Stored, int kRows, int kTokens>
+void MultiplyPatch(const Matrix& matrix, const Work& work, int64_t row, int token) {
+  constexpr int64_t kSize = sizeof(Stored);
+  constexpr int kStepBytes = kRows * kLanes * kSize;
+  const int64_t cols = matrix.shape.cols;
+  const uint8_t* weights = matrix.parts[0] + (row - matrix.first_row) * cols * kSize;
+
+  std::array<std::array<Floats, kTokens>, kRows> sums;
+  Unrolled<kRows * kTokens>(
+      [&](int i) TIERLINE_LAMBDA { sums[i / kTokens][i % kTokens] = hn::Zero(kFloat); });
+  const auto add = [&](int64_t col, auto load_input, auto load_weights) TIERLINE_LAMBDA {
+    std::array<Floats, kTokens> x;
+    Unrolled<kTokens>([&](int t)
+                          TIERLINE_LAMBDA { x[t] = load_input(work.inputs[token + t] + 4 * col); });
+    Unrolled<kRows>([&](int r) TIERLINE_LAMBDA {
+      const Floats w = load_weights(weights + (r * cols + col) * kSize);
+      Unrolled<kTokens>([&](int t)
+                            TIERLINE_LAMBDA { sums[r][t] = hn::MulAdd(w, x[t], sums[r][t]); });
+    });
+  };
+  int64_t col = 0;
+  for (; col + kLanes <= cols; col += kLanes) {
+    for (int line = 0; token == 0 && line < kStepBytes; line += 64) {
+      Prefetch(weights, kRows * (cols + col) * kSize + line);
+    }
+    add(
+        col, [](const uint8_t* at) TIERLINE_LAMBDA { return LoadValues<float>(at); },
+        [](const uint8_t* at) TIERLINE_LAMBDA { return LoadValues<Stored>(at); });
+  }
+  if (col < cols) {
+    add(
+        col, [&](const uint8_t* at) TIERLINE_LAMBDA { return LoadTail<float>(at, cols - col); },
+        [&](const uint8_t* at) TIERLINE_LAMBDA { return LoadTail<Stored>(at, cols - col); });
+  }
+  Unrolled<kRows * kTokens>([&](int i) TIERLINE_LAMBDA {
+    work.outputs[token + i % kTokens][row + i / kTokens] =
+        hn::GetLane(hn::SumOfLanes(kFloat, sums[i / kTokens][i % kTokens]));
+  });
+}
+
+template <class Stored, int kRows>
+void MultiplyRows(const Matrix& matrix, const Work& work, int64_t row) {
+  int token = 0;
+  for (; token + kTokensAtOnce <= work.tokens; token += kTokensAtOnce) {
+    MultiplyPatch<Stored, kRows, kTokensAtOnce>(matrix, work, row, token);
+  }
+  for (; token + 2 <= work.tokens; token += 2) {
+    MultiplyPatch<Stored, kRows, 2>(matrix, work, row, token);
+  }
+  if (token < work.tokens) MultiplyPatch<Stored, kRows, 1>(matrix, work, row, token);
+}
+
+template <class Stored>
+void Multiply(const Matrix& matrix, const Work& work) {
+  int64_t row = work.row_begin;
+  for (; row + kRowsAtOnce <= work.row_end; row += kRowsAtOnce) {
+    MultiplyRows<Stored, kRowsAtOnce>(matrix, work, row);
+  }
+  for (; row < work.row_end; ++row) MultiplyRows<Stored, 1>(matrix, work, row);
+}
+
+}  // namespace
+
+const CpuKernel kF32Kernel{.multiply = Multiply<float>};
+const CpuKernel kF16Kernel{.multiply = Multiply<hwy::float16_t>};
+const CpuKernel kBf16Kernel{.multiply = Multiply<hwy::bfloat16_t>};
+
+}  // namespace tierline::TIERLINE_ISA

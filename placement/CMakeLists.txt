@@ -1,0 +1,3 @@
+add_library(tierline_placement STATIC machine.cc plan.cc routing.cc topology.cc units.cc)
+target_link_libraries(tierline_placement PUBLIC tierline_io tierline_policies
+                      PRIVATE PkgConfig::hwloc)

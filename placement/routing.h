@@ -1,0 +1,34 @@
+// Generated routing with the locality that has been published for Qwen3.8-Flash-Next.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/random.h"
+
+namespace tierline {
+
+// Each choice either repeats an expert that the layer used some tokens ago, with a power law on
+// how many, or draws from a fixed popularity. docs/performance.md has the fit. Layers are
+// independent, so nothing in one layer's routing gives away another's.
+class RoutingGenerator {
+ public:
+  RoutingGenerator(int experts, int top_k, uint64_t seed);
+
+  // The layer's distinct experts for its next token. Valid until the next call.
+  std::span<const uint16_t> Next();
+
+ private:
+  size_t Draw(const std::vector<float>& cumulative);
+
+  int top_k_;
+  Random random_;
+  std::vector<uint16_t> by_popularity_;
+  std::vector<float> popularity_;  // Cumulative, as is lags_.
+  std::vector<float> lags_;
+  std::vector<uint16_t> history_;  // A ring of tokens.
+  int64_t tokens_ = 0;
+};
+
+}  // namespace tierline

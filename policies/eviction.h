@@ -1,0 +1,46 @@
+// The seam for deciding what leaves a cache.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+namespace tierline {
+
+// What moves as one: an expert, a band of a matrix's rows, a table row.
+struct UnitKey {
+  static UnitKey Expert(int layer, int expert) { return {-1, layer, expert, expert + 1}; }
+  static UnitKey Rows(int weight, int64_t begin, int64_t end) { return {weight, -1, begin, end}; }
+
+  bool is_expert() const { return weight < 0; }
+  bool operator==(const UnitKey&) const = default;
+  template <class Hash>
+  friend Hash AbslHashValue(Hash hash, const UnitKey& key) {
+    return Hash::combine(std::move(hash), key.weight, key.layer, key.begin, key.end);
+  }
+
+  int weight;
+  int layer;
+  int64_t begin;
+  int64_t end;
+};
+
+// A small number that names a unit while it is in a cache, and is reused afterwards.
+using Slot = int;
+
+class EvictionPolicy {
+ public:
+  virtual ~EvictionPolicy() = default;
+
+  virtual void Admitted(Slot slot, const UnitKey& unit, int64_t bytes) = 0;
+  virtual void Used(Slot slot) = 0;
+  virtual void Removed(Slot slot) = 0;
+  // The slot to give up next, among those that may go.
+  virtual std::optional<Slot> Victim(absl::FunctionRef<bool(Slot)> may_go) = 0;
+};
+
+std::unique_ptr<EvictionPolicy> MakeLru();
+
+}  // namespace tierline

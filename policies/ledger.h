@@ -1,0 +1,66 @@
+// Which unit holds which ranges of a pool. The capacity is hard: when pins leave no room,
+// admission fails.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "policies/eviction.h"
+#include "policies/range_allocator.h"
+
+namespace tierline {
+
+class Ledger {
+ public:
+  // A generous bound on the bookkeeping for one unit, here and in the cache above.
+  static constexpr int64_t kBytesPerUnit = 768;
+
+  Ledger(int64_t capacity, std::unique_ptr<EvictionPolicy> policy);
+
+  std::optional<Slot> Find(const UnitKey& unit) const;
+  // Places a unit that is absent, evicting as needed, and returns it with one pin.
+  std::optional<Slot> Admit(const UnitKey& unit, std::span<const int64_t> piece_bytes);
+  // Counts as a use.
+  void Pin(Slot slot);
+  void Unpin(Slot slot);
+  // The unit is no longer found, and its room is freed with its last pin. The slot must be pinned.
+  void Forget(Slot slot);
+  void EvictAllUnpinned();
+
+  std::span<const Range> Pieces(Slot slot) const { return entries_[slot].pieces; }
+  int64_t capacity() const { return capacity_; }
+  int64_t used_bytes() const { return used_bytes_; }
+  int64_t pinned_bytes() const { return pinned_bytes_; }
+
+  // Called with each unit that is evicted.
+  std::function<void(const UnitKey&)> on_eviction;
+
+ private:
+  struct Entry {
+    UnitKey unit{};
+    absl::InlinedVector<Range, 3> pieces;
+    int64_t bytes = 0;
+    int pins = 0;
+    bool forgotten = false;
+  };
+
+  bool EvictOne();
+  void Remove(Slot slot);
+
+  int64_t capacity_;
+  std::unique_ptr<EvictionPolicy> policy_;
+  RangeAllocator space_;
+  std::vector<Entry> entries_;  // By slot.
+  std::vector<Slot> free_slots_;
+  absl::flat_hash_map<UnitKey, Slot> slots_;
+  int64_t used_bytes_ = 0;
+  int64_t pinned_bytes_ = 0;
+};
+
+}  // namespace tierline

@@ -1,0 +1,251 @@
+// The C API: checks pointers and counts, and turns statuses and exceptions into errors.
+#include <new>
+
+#include "runtime/handles.h"
+#include "runtime/operations.h"
+
+using tierline::BadArgument;
+
+namespace {
+
+// Keeps every product of a count and a width far from overflow.
+constexpr int64_t kMaxCount = int64_t{1} << 31;
+
+// For when there is no memory to make an error in. Never changed, and never freed.
+const tierline_error kNoMemory{TIERLINE_OVER_BUDGET, "out of memory"};
+
+tierline_code CodeOf(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kInvalidArgument:
+      return TIERLINE_BAD_ARGUMENT;
+    case absl::StatusCode::kDataLoss:
+      return TIERLINE_BAD_FILE;
+    case absl::StatusCode::kUnimplemented:
+      return TIERLINE_UNSUPPORTED;
+    case absl::StatusCode::kResourceExhausted:
+      return TIERLINE_OVER_BUDGET;
+    case absl::StatusCode::kUnavailable:
+      return TIERLINE_BUSY;
+    default:
+      return TIERLINE_SYSTEM;
+  }
+}
+
+struct Array {
+  const void* data;
+  int64_t count = 1;
+};
+
+absl::Status CheckArrays(std::initializer_list<Array> arrays) {
+  for (const Array& array : arrays) {
+    if (array.count < 0 || array.count > kMaxCount)
+      return BadArgument("a count of %d is out of range", array.count);
+    if (array.data == nullptr && array.count > 0)
+      return BadArgument("a pointer that the call needs is null");
+  }
+  return absl::OkStatus();
+}
+
+tierline_error* Call(std::initializer_list<Array> arrays,
+                     absl::FunctionRef<absl::Status()> body) noexcept {
+  try {
+    absl::Status status = CheckArrays(arrays);
+    if (status.ok()) status = body();
+    return status.ok() ? nullptr
+                       : new tierline_error{CodeOf(status), std::string(status.message())};
+  } catch (const std::bad_alloc&) {
+    return const_cast<tierline_error*>(&kNoMemory);
+  } catch (const std::exception& error) {
+    // The standard library and oneTBB throw when they cannot start a thread or list a folder.
+    return new (std::nothrow) tierline_error{TIERLINE_SYSTEM, error.what()};
+  }
+}
+
+absl::Status Grant(absl::StatusOr<tierline::Lease> granted, tierline_lease** lease) {
+  *lease = granted.ok() ? new tierline_lease{*std::move(granted)} : nullptr;
+  return granted.ok() ? absl::OkStatus() : granted.status();
+}
+
+}  // namespace
+
+// The names of codecs, instruction sets and readers are string literals, so they end in a zero.
+tierline_model::tierline_model(std::shared_ptr<tierline::Model> opened)
+    : model(std::move(opened)), architecture(model->manifest.metadata.architecture()) {
+  const tierline::Manifest& manifest = model->manifest;
+  const tierline::Plan& plan = model->plan;
+  info = {architecture.c_str(),
+          model->store->queue().method().data(),
+          IsaName(plan.request.arithmetic.isa).data(),
+          plan.request.threads,
+          static_cast<int32_t>(manifest.weights.size()),
+          manifest.layer_count,
+          manifest.experts_used,
+          manifest.ngram ? manifest.ngram->rows_per_token() : 0,
+          plan.request.ram_bytes,
+          plan.total_bytes(),
+          plan.cache_bytes};
+  for (const tierline::Weight& weight : manifest.weights) {
+    weights.push_back({weight.name.c_str(), weight.codec->name.data(), weight.codec->gguf_type,
+                       static_cast<int32_t>(weight.kind()), weight.place.layer, weight.count(),
+                       weight.rows, weight.cols, weight.file_bytes,
+                       weight.codec->decode_row != nullptr ? 1 : 0,
+                       static_cast<int32_t>(weight.place.role)});
+  }
+}
+
+const char* tierline_version() { return TIERLINE_VERSION; }
+
+tierline_code tierline_error_code(const tierline_error* error) { return error->code; }
+
+const char* tierline_error_message(const tierline_error* error) { return error->message.c_str(); }
+
+void tierline_error_free(tierline_error* error) {
+  if (error != &kNoMemory) delete error;
+}
+
+tierline_error* tierline_options_create(tierline_options** options) {
+  return Call({{options}}, [&] {
+    *options = new tierline_options;
+    return absl::OkStatus();
+  });
+}
+
+void tierline_options_free(tierline_options* options) { delete options; }
+
+tierline_error* tierline_options_set(tierline_options* options, const char* key,
+                                     const char* value) {
+  return Call({{options}, {key}, {value}}, [&] { return options->options.Set(key, value); });
+}
+
+tierline_error* tierline_options_set_executor(tierline_options* options, int32_t threads,
+                                              tierline_run run, void* context) {
+  return Call({{options}}, [&] {
+    if (run == nullptr || threads < 1 || threads > tierline::kMaxThreads) {
+      return BadArgument("an executor needs a function, and from 1 to %d threads",
+                         tierline::kMaxThreads);
+    }
+    options->options.host_threads = {threads, run, context};
+    return absl::OkStatus();
+  });
+}
+
+tierline_error* tierline_open(const char* path, const tierline_options* options,
+                              tierline_model** model) {
+  return Call({{path}, {model}}, [&] {
+    *model = nullptr;
+    TIERLINE_ASSIGN(
+        auto opened,
+        tierline::Model::Open(path, options != nullptr ? options->options : tierline::Options()));
+    *model = new tierline_model(std::move(opened));
+    return absl::OkStatus();
+  });
+}
+
+void tierline_close(tierline_model* model) { delete model; }
+
+const char* tierline_class_name(int32_t weight_class) {
+  const bool known = weight_class >= 0 && weight_class < std::ssize(tierline::kAllClasses);
+  return known ? ClassName(tierline::kAllClasses[weight_class]).data() : nullptr;
+}
+
+const tierline_model_info* tierline_describe(const tierline_model* model) {
+  return model != nullptr ? &model->info : nullptr;
+}
+
+const tierline_weight_info* tierline_describe_weight(const tierline_model* model, int32_t weight) {
+  return model != nullptr && weight >= 0 && weight < model->info.weights ? &model->weights[weight]
+                                                                         : nullptr;
+}
+
+int32_t tierline_find_weight(const tierline_model* model, const char* name) {
+  return model != nullptr && name != nullptr ? model->model->manifest.Find(name) : -1;
+}
+
+int64_t tierline_count(const tierline_model* model, int32_t weight_class, int32_t counter) {
+  if (model == nullptr || tierline_class_name(weight_class) == nullptr) return -1;
+  const tierline::WeightClass kind = tierline::kAllClasses[weight_class];
+  tierline::WeightStore& store = *model->model->store;
+  const tierline::ClassCounters& counters = store.counters()[kind];
+  const std::array<int64_t, 7> values = {store.plan.resident_bytes[kind],
+                                         store.unpacked_bytes()[kind],
+                                         counters.read_bytes,
+                                         counters.hits,
+                                         counters.misses,
+                                         counters.evictions,
+                                         counters.stall_nanoseconds};
+  return counter >= 0 && counter < std::ssize(values) ? values[counter] : -1;
+}
+
+tierline_error* tierline_matmul(tierline_model* model, const tierline_product* products,
+                                int32_t count, const float* x, int64_t tokens, int64_t cols) {
+  return Call({{model}, {products, count}, {x, tokens}},
+              [&] { return Matmul(*model->model, std::span(products, count), x, tokens, cols); });
+}
+
+tierline_error* tierline_experts(tierline_model* model, int32_t layer, const float* x,
+                                 int64_t tokens, int64_t width, const int32_t* experts,
+                                 const float* weights, int32_t top_k, float* y) {
+  return Call({{model}, {x, tokens}, {experts, tokens}, {y, tokens}}, [&] {
+    return Experts(*model->model, {layer, x, tokens, width, experts, weights, top_k, y});
+  });
+}
+
+tierline_error* tierline_rows(tierline_model* model, int32_t weight, const int64_t* rows,
+                              int64_t count, float* y) {
+  return Call({{model}, {rows, count}, {y, count}},
+              [&] { return Rows(*model->model, weight, std::span(rows, count), y); });
+}
+
+tierline_error* tierline_raw_rows(tierline_model* model, int32_t weight, const int64_t* rows,
+                                  int64_t count, void* bytes) {
+  return Call({{model}, {rows, count}, {bytes, count}}, [&] {
+    return RawRows(*model->model, weight, std::span(rows, count), static_cast<uint8_t*>(bytes));
+  });
+}
+
+tierline_error* tierline_ngram_rows(const tierline_model* model, const int32_t* tokens,
+                                    int64_t context, int64_t count, int64_t* rows) {
+  return Call({{model}, {tokens, context}, {tokens, count}, {rows, count}}, [&] {
+    return NGramRows(*model->model, std::span(tokens, context + count), context, rows);
+  });
+}
+
+tierline_error* tierline_prefetch_rows(tierline_model* model, int32_t weight, const int64_t* rows,
+                                       int64_t count) {
+  return Call({{model}, {rows, count}},
+              [&] { return PrefetchRows(*model->model, weight, std::span(rows, count)); });
+}
+
+tierline_error* tierline_prefetch_experts(tierline_model* model, int32_t layer,
+                                          const int32_t* experts, int64_t count) {
+  return Call({{model}, {experts, count}},
+              [&] { return PrefetchExperts(*model->model, layer, std::span(experts, count)); });
+}
+
+tierline_error* tierline_lease_experts(tierline_model* model, int32_t layer, const int32_t* experts,
+                                       int64_t count, int32_t timeout_ms, tierline_lease** lease) {
+  return Call({{model}, {experts, count}, {lease}}, [&] {
+    return Grant(tierline::Lease::OfExperts(model->model, layer, std::span(experts, count),
+                                            absl::Milliseconds(timeout_ms)),
+                 lease);
+  });
+}
+
+tierline_error* tierline_lease_rows(tierline_model* model, int32_t weight, int64_t first_row,
+                                    int64_t rows, int32_t timeout_ms, tierline_lease** lease) {
+  return Call({{model}, {lease}}, [&] {
+    return Grant(tierline::Lease::OfRows(model->model, weight, first_row, rows,
+                                         absl::Milliseconds(timeout_ms)),
+                 lease);
+  });
+}
+
+tierline_error* tierline_lease_next(tierline_lease* lease, const tierline_view** view) {
+  return Call({{lease}, {view}}, [&] {
+    *view = nullptr;
+    TIERLINE_ASSIGN(*view, lease->lease.Next());
+    return absl::OkStatus();
+  });
+}
+
+void tierline_lease_release(tierline_lease* lease) { delete lease; }

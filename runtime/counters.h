@@ -1,0 +1,21 @@
+// What has happened to each class of weights.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "io/names.h"
+
+namespace tierline {
+
+struct ClassCounters {
+  std::atomic<int64_t> read_bytes = 0;
+  std::atomic<int64_t> hits = 0;
+  std::atomic<int64_t> misses = 0;
+  std::atomic<int64_t> evictions = 0;
+  std::atomic<int64_t> stall_nanoseconds = 0;
+};
+
+using Counters = PerClass<ClassCounters>;
+
+}  // namespace tierline

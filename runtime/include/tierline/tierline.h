@@ -1,0 +1,233 @@
+/* Tierline: runs mixture-of-experts models that are larger than memory.
+ *
+ * Conventions
+ * - A function that can fail returns NULL, or an error that the caller frees. After an error the
+ *   model still works, and the call's outputs are unspecified.
+ * - Any thread may call anything on a model at any time, except close. Operations on one model take
+ *   turns, each using all its threads. An options object or a lease is for one thread at a time.
+ * - A matrix has `rows` outputs and `cols` inputs. Activations are F32, one token after another.
+ *   Inputs and outputs must not overlap.
+ * - On one instruction set, a token's result has the same bits at any budget, cache state, I/O
+ *   method, thread count, form and batch size.
+ * - Structs that the library returns belong to it, and may gain fields at their end. */
+#ifndef TIERLINE_TIERLINE_H_
+#define TIERLINE_TIERLINE_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TIERLINE_API __attribute__((visibility("default")))
+
+typedef struct tierline_error tierline_error;
+typedef struct tierline_options tierline_options;
+typedef struct tierline_model tierline_model;
+typedef struct tierline_lease tierline_lease;
+
+TIERLINE_API const char* tierline_version(void);
+
+/* Errors */
+
+typedef enum tierline_code {
+  TIERLINE_BAD_ARGUMENT = 1,
+  TIERLINE_BAD_FILE,    /* Damaged, truncated, or not a model. */
+  TIERLINE_UNSUPPORTED, /* Sound, but not implemented. */
+  TIERLINE_OVER_BUDGET, /* Cannot work in this much memory. */
+  TIERLINE_SYSTEM,      /* The operating system refused, or a read failed. */
+  TIERLINE_BUSY         /* Other leases hold the room. */
+} tierline_code;
+
+TIERLINE_API tierline_code tierline_error_code(const tierline_error* error);
+TIERLINE_API const char* tierline_error_message(const tierline_error* error);
+TIERLINE_API void tierline_error_free(tierline_error* error);
+
+/* Opening a model */
+
+TIERLINE_API tierline_error* tierline_options_create(tierline_options** options);
+TIERLINE_API void tierline_options_free(tierline_options* options);
+
+/* Key            Value                                               Default
+ * ram            a size such as "12G": the most that Tierline holds  4/5 of the free memory
+ * host-ram       the part of `ram` that the host keeps for itself    0
+ * threads        the most threads that compute                       the fast cores
+ * activations    "int8" or "exact"                                   int8
+ * form           "auto", "packed" or "unpacked"                      auto
+ * pin            "CLASS=ram" or "CLASS=nvme"; may be repeated
+ * table          a second file, to take the n-gram table from
+ * io             "auto", "io_uring" or "threads"                     auto
+ * isa            "auto", "scalar", "avx2", "avx2-vnni", "avx512", "neon" or "neon-dot" */
+TIERLINE_API tierline_error* tierline_options_set(tierline_options* options, const char* key,
+                                                  const char* value);
+
+/* Lends the host's threads in place of Tierline's. `run` must call body(argument, i) once for each
+ * i below `count`, on any threads and in any order, and return when all have returned. `count` is
+ * at most `threads`. `context` must outlive the model. */
+typedef void (*tierline_body)(void* argument, int32_t index);
+typedef void (*tierline_run)(void* context, int32_t count, tierline_body body, void* argument);
+TIERLINE_API tierline_error* tierline_options_set_executor(tierline_options* options,
+                                                           int32_t threads, tierline_run run,
+                                                           void* context);
+
+/* `path` is a GGUF (any shard), a safetensors file, or a folder of them. `options` may be NULL.
+ * Reads the resident weights before it returns. */
+TIERLINE_API tierline_error* tierline_open(const char* path, const tierline_options* options,
+                                           tierline_model** model);
+/* The memory goes back when the model is closed and its last lease is released. */
+TIERLINE_API void tierline_close(tierline_model* model);
+
+/* What a model holds */
+
+typedef enum tierline_class {
+  TIERLINE_EXPERT,
+  TIERLINE_SPINE,
+  TIERLINE_MIXER,
+  TIERLINE_ROUTER,
+  TIERLINE_HEAD,
+  TIERLINE_EMBEDDING,
+  TIERLINE_TABLE,
+  TIERLINE_SMALL
+} tierline_class;
+
+/* NULL beyond the last class. */
+TIERLINE_API const char* tierline_class_name(int32_t weight_class);
+
+typedef struct tierline_model_info {
+  const char* architecture; /* From the file, like weights' names: escape it before showing it. */
+  const char* io_method;
+  const char* isa;
+  int32_t threads;
+  int32_t weights; /* Their ids count from 0. */
+  int32_t layers;
+  int32_t experts_used;   /* By a token in a layer; 0 if the model does not say. */
+  int32_t rows_per_token; /* Of the n-gram table; 0 if the model has no row function. */
+  int64_t ram_budget;
+  int64_t ram_planned; /* The most that the model will hold. */
+  int64_t cache_bytes; /* The part of that for experts and leases. */
+} tierline_model_info;
+
+typedef enum tierline_role {
+  TIERLINE_GATE,
+  TIERLINE_UP,
+  TIERLINE_GATE_AND_UP, /* Gate rows first. */
+  TIERLINE_DOWN,
+  TIERLINE_NO_ROLE /* A bias, a scale, or not an expert's. */
+} tierline_role;
+
+typedef struct tierline_weight_info {
+  const char* name; /* A weight that is coded in several tensors is called NAME.weight. */
+  const char* type;
+  int32_t gguf_type;    /* -1 if it has none. */
+  int32_t weight_class; /* A tierline_class. */
+  int32_t layer;        /* -1 outside the layers. */
+  int32_t count;        /* Its matrices: the number of experts, or 1. */
+  int64_t rows;
+  int64_t cols;
+  int64_t bytes;      /* In the file. */
+  int32_t computable; /* If 0, Tierline has no kernel for the type: lease it. */
+  int32_t role;       /* A tierline_role. */
+} tierline_weight_info;
+
+TIERLINE_API const tierline_model_info* tierline_describe(const tierline_model* model);
+/* NULL if there is no such weight. */
+TIERLINE_API const tierline_weight_info* tierline_describe_weight(const tierline_model* model,
+                                                                  int32_t weight);
+/* -1 if there is no such weight. */
+TIERLINE_API int32_t tierline_find_weight(const tierline_model* model, const char* name);
+
+typedef enum tierline_counter {
+  TIERLINE_RESIDENT_BYTES, /* Read at open, and never evicted. */
+  TIERLINE_UNPACKED_BYTES, /* The part of those that is in unpacked form. */
+  TIERLINE_READ_BYTES,     /* From the drive, since open returned. */
+  TIERLINE_HITS,           /* Experts, rows and streamed bands that were in RAM or on their way. */
+  TIERLINE_MISSES,
+  TIERLINE_EVICTIONS,
+  TIERLINE_STALL_NANOSECONDS /* Spent waiting for the drive with nothing else to do. */
+} tierline_counter;
+
+/* -1 for an unknown class or counter. */
+TIERLINE_API int64_t tierline_count(const tierline_model* model, int32_t weight_class,
+                                    int32_t counter);
+
+/* Operations: Tierline's kernels, on weights wherever they live */
+
+typedef struct tierline_product {
+  int32_t weight;
+  int64_t rows; /* The weight's, or fewer if its codec pads it. */
+  float* y;     /* tokens x rows */
+} tierline_product;
+
+/* y = W x for several matrices on one input. x is tokens x cols. */
+TIERLINE_API tierline_error* tierline_matmul(tierline_model* model,
+                                             const tierline_product* products, int32_t count,
+                                             const float* x, int64_t tokens, int64_t cols);
+
+/* down(silu(gate x) * up x) for the experts that each token chose. Those in RAM run while the
+ * others load. x is tokens x width, and `experts` is tokens x top_k. With `weights` (tokens x
+ * top_k), y is tokens x width: the weighted outputs, added in slot order. Without, y is tokens x
+ * top_k x width. */
+TIERLINE_API tierline_error* tierline_experts(tierline_model* model, int32_t layer, const float* x,
+                                              int64_t tokens, int64_t width, const int32_t* experts,
+                                              const float* weights, int32_t top_k, float* y);
+
+/* Decodes rows of a table, an embedding or any unrotated matrix. y is count x cols. */
+TIERLINE_API tierline_error* tierline_rows(tierline_model* model, int32_t weight,
+                                           const int64_t* rows, int64_t count, float* y);
+
+/* Copies rows of any single-tensor type as the file has them: count x (bytes / rows) bytes. */
+TIERLINE_API tierline_error* tierline_raw_rows(tierline_model* model, int32_t weight,
+                                               const int64_t* rows, int64_t count, void* bytes);
+
+/* The n-gram table's rows for tokens[context .. context + count) of one sequence. The `context`
+ * tokens before them must reach back to its start, or 7 tokens. `rows` is count x rows_per_token.
+ */
+TIERLINE_API tierline_error* tierline_ngram_rows(const tierline_model* model, const int32_t* tokens,
+                                                 int64_t context, int64_t count, int64_t* rows);
+
+/* Hints: start reads and return at once. They queue behind every read that a call is waiting for,
+ * are dropped when there is no room, and never affect results. */
+TIERLINE_API tierline_error* tierline_prefetch_rows(tierline_model* model, int32_t weight,
+                                                    const int64_t* rows, int64_t count);
+TIERLINE_API tierline_error* tierline_prefetch_experts(tierline_model* model, int32_t layer,
+                                                       const int32_t* experts, int64_t count);
+
+/* Leases: weights of any type held in memory, for the host's own kernels */
+
+typedef enum tierline_tier { TIERLINE_RAM } tierline_tier;
+
+/* A matrix, or a band of its rows, as the file has it. The addresses are aligned as the data is in
+ * the file, up to 4096. A stock type has one part; docs/formats.md lists the others'. */
+typedef struct tierline_view {
+  int32_t weight;
+  int32_t expert; /* -1 for a weight that is not an expert's. */
+  int64_t first_row;
+  int64_t rows;
+  int32_t tier; /* A tierline_tier. */
+  int32_t rate; /* For codecs whose matrices differ in bits per weight. */
+  int32_t parts;
+  const void* data[4];
+  int64_t bytes[4];
+} tierline_view;
+
+/* A lease is granted whole or not at all, so that two callers cannot each hold half of the room
+ * that both need. If other leases hold the room, the call waits up to `timeout_ms` and then fails
+ * with TIERLINE_BUSY. If the cache could never hold it, the call fails with TIERLINE_OVER_BUDGET;
+ * the experts of one token in one layer always fit. Leases never block operations. */
+TIERLINE_API tierline_error* tierline_lease_experts(tierline_model* model, int32_t layer,
+                                                    const int32_t* experts, int64_t count,
+                                                    int32_t timeout_ms, tierline_lease** lease);
+TIERLINE_API tierline_error* tierline_lease_rows(tierline_model* model, int32_t weight,
+                                                 int64_t first_row, int64_t rows,
+                                                 int32_t timeout_ms, tierline_lease** lease);
+
+/* Gives each matrix as it becomes ready, then NULL. An expert comes once, however often it was
+ * asked for, with its matrices one after another. Views last until the lease is released. */
+TIERLINE_API tierline_error* tierline_lease_next(tierline_lease* lease, const tierline_view** view);
+TIERLINE_API void tierline_lease_release(tierline_lease* lease);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* TIERLINE_TIERLINE_H_ */

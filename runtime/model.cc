@@ -1,0 +1,72 @@
+#include "runtime/model.h"
+
+#include "io/sizes.h"
+
+namespace tierline {
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& path,
+                                                   const Options& options,
+                                                   std::unique_ptr<Reader> reader) {
+  auto model = std::make_unique<Model>();
+  TIERLINE_ASSIGN(model->manifest, Manifest::Open(path, options.table_path));
+
+  const Topology topology;
+  const Machine machine = Machine::Detect(topology);
+  PlanRequest request = options.RequestFor(machine);
+  auto executor = options.host_threads ? MakeHostExecutor(*options.host_threads)
+                                       : MakeTbbExecutor(request.threads, topology);
+  request.threads = executor->threads();
+  TIERLINE_ASSIGN(model->plan, Plan::Make(model->manifest, request));
+  const Plan& plan = model->plan;
+  if (plan.total_bytes() > machine.ram_total) {
+    return OverBudget(
+        "a RAM budget of %s would have this model hold %s, but this machine or container has only "
+        "%s",
+        FormatSize(request.ram_bytes), FormatSize(plan.total_bytes()),
+        FormatSize(machine.ram_total));
+  }
+
+  TIERLINE_ASSIGN(model->scratch, Arena::Map(plan.scratch_bytes, topology));
+  TIERLINE_ASSIGN(Arena thread_scratch,
+                  Arena::Map(request.threads * plan.thread_scratch_bytes, topology));
+  model->team = std::make_unique<Team>(std::move(executor), std::move(thread_scratch));
+  if (reader == nullptr) {
+    TIERLINE_ASSIGN(reader, MakeReader(options.io));
+  }
+  TIERLINE_ASSIGN(model->store,
+                  WeightStore::Load(model->manifest, plan, std::move(reader), topology));
+  return model;
+}
+
+absl::StatusOr<const Weight*> Model::SingleMatrix(int weight) const {
+  if (weight < 0 || weight >= std::ssize(manifest.weights)) {
+    return BadArgument("there is no weight %d; the model has %d", weight, manifest.weights.size());
+  }
+  const Weight& found = manifest.weights[weight];
+  if (found.kind() == WeightClass::kExpert) {
+    return BadArgument("'%s' holds a layer's experts; ask for them by layer",
+                       Printable(found.name));
+  }
+  return &found;
+}
+
+absl::StatusOr<const ExpertLayer*> Model::Layer(int layer, std::span<const int32_t> experts) const {
+  const auto found = manifest.expert_layers.find(layer);
+  if (found == manifest.expert_layers.end())
+    return BadArgument("layer %d has no routed experts", layer);
+  for (const int32_t expert : experts) {
+    if (expert < 0 || expert >= found->second.count) {
+      return BadArgument("there is no expert %d; layer %d has %d", expert, layer,
+                         found->second.count);
+    }
+  }
+  return &found->second;
+}
+
+absl::Status CheckComputable(const Weight& weight) {
+  if (weight.codec->decode_row != nullptr) return absl::OkStatus();
+  return Unsupported("'%s' is %s, for which Tierline has no kernel; lease it for the host's",
+                     Printable(weight.name), weight.codec->name);
+}
+
+}  // namespace tierline

@@ -1,0 +1,103 @@
+#include "runtime/options.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include <vector>
+
+#include "io/sizes.h"
+
+namespace tierline {
+namespace {
+
+template <class T>
+using Choices = std::vector<std::pair<std::string_view, T>>;
+
+template <class T>
+absl::Status Choose(std::string_view what, std::string_view typed, const Choices<T>& choices,
+                    T& chosen) {
+  const std::string value = absl::AsciiStrToLower(absl::StripAsciiWhitespace(std::string(typed)));
+  std::string names;
+  for (const auto& [name, choice] : choices) {
+    if (name == value) {
+      chosen = choice;
+      return absl::OkStatus();
+    }
+    names.append(names.empty() ? "" : ", ").append(name);
+  }
+  return BadArgument("%s must be one of %s, not '%s'", what, names, Printable(typed));
+}
+
+absl::Status SetPin(std::string_view value, PerClass<std::optional<Tier>>& pinned) {
+  const size_t equals = value.find('=');
+  if (equals == std::string_view::npos)
+    return BadArgument("pin must look like table=nvme, not '%s'", Printable(value));
+  Choices<WeightClass> classes;
+  for (const WeightClass kind : kAllClasses) classes.emplace_back(ClassName(kind), kind);
+  WeightClass kind{};
+  TIERLINE_TRY(Choose("a pinned class", value.substr(0, equals), classes, kind));
+  return Choose("a tier", value.substr(equals + 1), {{"ram", Tier::kRam}, {"nvme", Tier::kNvme}},
+                pinned[kind]);
+}
+
+absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
+  Choices<std::optional<Isa>> supported = {{"auto", std::nullopt}};
+  for (const Isa each : kAllIsas) {
+    if (CpuSupports(each)) supported.emplace_back(IsaName(each), each);
+  }
+  return Choose("on this CPU, isa", value, supported, isa);
+}
+
+}  // namespace
+
+absl::Status Options::Set(std::string_view key, std::string_view value) {
+  if (key == "ram" || key == "host-ram") {
+    const auto bytes = ParseSize(value);
+    if (bytes.ok()) (key == "ram" ? ram_bytes.emplace() : host_bytes) = *bytes;
+    return WithContext(key, bytes.status());
+  }
+  if (key == "threads") {
+    int count = 0;
+    if (!absl::SimpleAtoi(std::string(value), &count) || count < 1 || count > kMaxThreads) {
+      return BadArgument("threads must be from 1 to %d, not '%s'", kMaxThreads, Printable(value));
+    }
+    threads = count;
+    return absl::OkStatus();
+  }
+  if (key == "table") {
+    table_path = value;
+    return absl::OkStatus();
+  }
+  if (key == "activations") return Choose(key, value, {{"int8", false}, {"exact", true}}, exact);
+  if (key == "form") {
+    return Choose(key, value,
+                  {{"auto", FormChoice::kAuto},
+                   {"packed", FormChoice::kPacked},
+                   {"unpacked", FormChoice::kUnpacked}},
+                  form);
+  }
+  if (key == "io") {
+    return Choose(key, value,
+                  {{"auto", IoMethod::kAuto},
+                   {"io_uring", IoMethod::kUring},
+                   {"threads", IoMethod::kThreads}},
+                  io);
+  }
+  if (key == "pin") return SetPin(value, pinned);
+  if (key == "isa") return SetIsa(value, isa);
+  return BadArgument(
+      "unknown option '%s'; the options are ram, host-ram, threads, activations, form, pin, table, "
+      "io and isa",
+      Printable(key));
+}
+
+PlanRequest Options::RequestFor(const Machine& machine) const {
+  return {.ram_bytes = ram_bytes.value_or(machine.DefaultRamBudget()),
+          .host_bytes = host_bytes,
+          .threads = host_threads ? host_threads->threads : threads.value_or(machine.cores),
+          .arithmetic = {isa.value_or(machine.isa), exact},
+          .form = form,
+          .pinned = pinned};
+}
+
+}  // namespace tierline

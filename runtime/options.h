@@ -1,0 +1,35 @@
+// What a host may choose when it opens a model.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "io/reader.h"
+#include "placement/machine.h"
+#include "placement/plan.h"
+#include "runtime/executor.h"
+
+namespace tierline {
+
+struct Options {
+  // The keys are listed in tierline.h.
+  absl::Status Set(std::string_view key, std::string_view value);
+  // Fills what was left open from the machine.
+  PlanRequest RequestFor(const Machine& machine) const;
+
+  std::optional<int64_t> ram_bytes;
+  int64_t host_bytes = 0;
+  std::optional<int> threads;
+  std::optional<HostThreads> host_threads;
+  bool exact = false;
+  std::optional<Isa> isa;
+  FormChoice form = FormChoice::kAuto;
+  PerClass<std::optional<Tier>> pinned{};
+  std::string table_path;
+  IoMethod io = IoMethod::kAuto;
+};
+
+inline constexpr int kMaxThreads = 1024;
+
+}  // namespace tierline

@@ -1,0 +1,206 @@
+#include "runtime/unit_cache.h"
+
+#include <algorithm>
+
+#include "io/sizes.h"
+
+namespace tierline {
+
+void Unpin::operator()(const CachedUnit* unit) const {
+  const absl::MutexLock lock(&cache->mutex_);
+  cache->Release(*unit);
+}
+
+UnitCache::UnitCache(const Context& context, Arena arena)
+    : context_(context), arena_(std::move(arena)), ledger_(arena_.size(), MakeLru()) {
+  ledger_.on_eviction = [this](const UnitKey& unit) { ++CountersOf(unit).evictions; };
+}
+
+ClassCounters& UnitCache::CountersOf(const UnitKey& unit) const {
+  return context_.counters[unit.is_expert() ? WeightClass::kExpert
+                                            : context_.manifest.weights[unit.weight].kind()];
+}
+
+void UnitCache::PinPresent(std::span<const UnitKey> units, std::span<Pin> pins) {
+  const absl::MutexLock lock(&mutex_);
+  ReleaseEndedReads();
+  for (size_t i = 0; i < units.size(); ++i) {
+    pins[i] = Pin(PinIfPresent(units[i]), {this});
+    if (pins[i]) ++CountersOf(units[i]).hits;
+  }
+}
+
+size_t UnitCache::PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins,
+                             int64_t most_bytes) {
+  const absl::MutexLock lock(&mutex_);
+  ReleaseEndedReads();
+  const int64_t pinned_before = ledger_.pinned_bytes();
+  size_t next = 0;
+  for (; next < units.size() && ledger_.pinned_bytes() - pinned_before < most_bytes; ++next) {
+    const CachedUnit* present = PinIfPresent(units[next]);
+    pins[next] = Pin(present != nullptr ? present : Admit(units[next]), {this});
+    if (!pins[next]) break;
+    ++(present != nullptr ? CountersOf(units[next]).hits : CountersOf(units[next]).misses);
+  }
+  StartReads(Priority::kDemand);
+  return next;
+}
+
+absl::StatusOr<std::vector<Pin>> UnitCache::PinAll(std::span<const UnitKey> units,
+                                                   absl::Duration timeout) {
+  int64_t bytes = 0;
+  for (const UnitKey& unit : units)
+    bytes += UnitBytes(ExtentsOf(unit, context_.manifest, context_.plan));
+  if (bytes > arena_.size()) {
+    return OverBudget(
+        "the lease needs %s at once, and the cache has %s; lease less at a time or raise the "
+        "budget",
+        FormatSize(bytes), FormatSize(arena_.size()));
+  }
+  std::vector<Pin> pins;
+  pins.reserve(units.size());
+  const absl::Time deadline = absl::Now() + timeout;
+  const absl::MutexLock lock(&mutex_);
+  std::vector<CachedUnit*> held;
+  while (ReleaseEndedReads(), !TryPinAll(units, held)) {
+    if (!unattended_.empty()) {
+      mutex_.Unlock();
+      FinishGuesses();
+      mutex_.Lock();
+    } else if (ledger_.pinned_bytes() == 0) {
+      // Only the lease's own units were in the way, by splitting the room.
+      ledger_.EvictAllUnpinned();
+    } else if (unpinned_.WaitWithDeadline(&mutex_, deadline)) {
+      return absl::UnavailableError(
+          "other leases hold the room that this one needs; release one and try again");
+    }
+  }
+  for (const CachedUnit* unit : held) {
+    const bool missed = std::ranges::find(admitted_, unit) != admitted_.end();
+    ++(missed ? CountersOf(unit->key).misses : CountersOf(unit->key).hits);
+    pins.emplace_back(unit, Unpin{this});
+  }
+  StartReads(Priority::kDemand);
+  return pins;
+}
+
+bool UnitCache::TryPinAll(std::span<const UnitKey> units, std::vector<CachedUnit*>& held) {
+  held.clear();
+  // Hits first, so that no miss evicts one.
+  for (const UnitKey& unit : units) held.push_back(PinIfPresent(unit));
+  bool fits = true;
+  for (size_t i = 0; fits && i < units.size(); ++i) {
+    if (held[i] == nullptr) fits = (held[i] = Admit(units[i])) != nullptr;
+  }
+  if (fits) return true;
+  for (const CachedUnit* unit : admitted_) ledger_.Forget(unit->slot);
+  admitted_.clear();
+  for (const CachedUnit* unit : held) {
+    // Not Release: waking other waiters for room that they had already seen would never end.
+    if (unit != nullptr) ledger_.Unpin(unit->slot);
+  }
+  return false;
+}
+
+void UnitCache::Prefetch(std::span<const UnitKey> units) {
+  const absl::MutexLock lock(&mutex_);
+  ReleaseEndedReads();
+  int64_t bytes = 0;
+  for (const UnitKey& key : units) {
+    // A long list would evict its own start.
+    bytes += UnitBytes(ExtentsOf(key, context_.manifest, context_.plan));
+    if (bytes > arena_.size() / 2) break;
+    if (const auto slot = ledger_.Find(key)) {
+      ledger_.Pin(*slot);
+      ledger_.Unpin(*slot);
+      continue;
+    }
+    CachedUnit* unit = Admit(key);
+    if (unit == nullptr) break;
+    unit->guessed = true;
+    unattended_.push_back(unit);
+  }
+  StartReads(Priority::kGuess);
+}
+
+void UnitCache::FinishGuesses() {
+  std::vector<Pin> pins;
+  {
+    const absl::MutexLock lock(&mutex_);
+    pins.reserve(unattended_.size());
+    for (const CachedUnit* unit : unattended_) pins.emplace_back(unit, Unpin{this});
+    unattended_.clear();
+  }
+  context_.queue.WaitUntil(
+      [&] { return std::ranges::all_of(pins, [](const Pin& pin) { return pin->reads.done(); }); });
+}
+
+CachedUnit* UnitCache::PinIfPresent(const UnitKey& key) {
+  const auto slot = ledger_.Find(key);
+  if (!slot) return nullptr;
+  CachedUnit* unit = units_[*slot].get();
+  ledger_.Pin(*slot);
+  if (unit->reads.done() && !unit->reads.status().ok()) {
+    ledger_.Forget(*slot);
+    ledger_.Unpin(*slot);
+    return nullptr;
+  }
+  if (std::exchange(unit->guessed, false) && !unit->reads.done())
+    context_.queue.Promote(unit->reads);
+  return unit;
+}
+
+CachedUnit* UnitCache::Admit(const UnitKey& key) {
+  const UnitExtents extents = ExtentsOf(key, context_.manifest, context_.plan);
+  absl::InlinedVector<int64_t, 4> sizes;
+  for (const Extent& extent : extents) sizes.push_back(PieceBytes(extent));
+  const auto slot = ledger_.Admit(key, sizes);
+  if (!slot) return nullptr;
+  if (*slot >= std::ssize(units_)) units_.resize(*slot + 1);
+  CachedUnit* unit = (units_[*slot] = std::make_unique<CachedUnit>()).get();
+  unit->key = key;
+  unit->slot = *slot;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    unit->pieces.push_back(arena_.data() + ledger_.Pieces(*slot)[i].offset + extents[i].lead());
+  }
+  return admitted_.emplace_back(unit);
+}
+
+void UnitCache::StartReads(Priority priority) {
+  requests_.clear();
+  for (CachedUnit* unit : admitted_) {
+    const UnitExtents extents = ExtentsOf(unit->key, context_.manifest, context_.plan);
+    for (size_t i = 0; i < extents.size(); ++i) {
+      requests_.push_back(
+          {extents[i], arena_.data() + ledger_.Pieces(unit->slot)[i].offset, &unit->reads});
+      CountersOf(unit->key).read_bytes += extents[i].paged_bytes();
+    }
+  }
+  admitted_.clear();
+  context_.queue.Submit(requests_, priority);
+}
+
+void UnitCache::Release(const CachedUnit& unit) {
+  if (unit.reads.done()) {
+    ledger_.Unpin(unit.slot);
+  } else {
+    unattended_.push_back(&unit);
+  }
+  unpinned_.SignalAll();
+}
+
+void UnitCache::ReleaseEndedReads() {
+  if (unattended_.empty()) return;
+  context_.queue.Poll();
+  size_t kept = 0;
+  for (const CachedUnit* unit : unattended_) {
+    if (unit->reads.done()) {
+      ledger_.Unpin(unit->slot);
+    } else {
+      unattended_[kept++] = unit;
+    }
+  }
+  unattended_.resize(kept);
+}
+
+}  // namespace tierline

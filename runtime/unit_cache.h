@@ -1,0 +1,89 @@
+// A pool of memory, the ledger of the units in it, and their reads.
+#pragma once
+
+#include <absl/synchronization/mutex.h>
+#include <absl/time/time.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "io/read_queue.h"
+#include "placement/units.h"
+#include "policies/ledger.h"
+#include "runtime/arena.h"
+#include "runtime/counters.h"
+
+namespace tierline {
+
+class UnitCache;
+
+// A unit's place in a cache, and the state of its reads.
+struct CachedUnit {
+  UnitKey key;
+  Slot slot;
+  absl::InlinedVector<const uint8_t*, 4> pieces;  // In the order of ExtentsOf.
+  ReadGroup reads;
+  bool guessed = false;
+};
+
+// Keeps a unit in place. Its data is good once its reads are done and their status is OK.
+// Letting go of a pin never waits: the cache holds the unit until its reads have ended.
+struct Unpin {
+  void operator()(const CachedUnit* unit) const;
+  UnitCache* cache;
+};
+using Pin = std::unique_ptr<const CachedUnit, Unpin>;
+
+// Thread-safe.
+class UnitCache {
+ public:
+  struct Context {
+    const Manifest& manifest;
+    const Plan& plan;
+    ReadQueue& queue;
+    Counters& counters;
+  };
+
+  UnitCache(const Context& context, Arena arena);
+
+  // Pins those of `units` that are here or on their way. `pins` is indexed like `units`.
+  void PinPresent(std::span<const UnitKey> units, std::span<Pin> pins);
+  // Pins units in order, reading the absent ones in one batch, until there is no room or
+  // `most_bytes` are being read. Returns how far it got.
+  size_t PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins, int64_t most_bytes);
+  // Pins all of them or none. They must be distinct.
+  absl::StatusOr<std::vector<Pin>> PinAll(std::span<const UnitKey> units, absl::Duration timeout);
+  void Prefetch(std::span<const UnitKey> units);
+
+  // Waits for the reads that nobody holds a pin for, and so frees their room.
+  void FinishGuesses();
+
+  ClassCounters& CountersOf(const UnitKey& unit) const;
+  ReadQueue& queue() const { return context_.queue; }
+
+ private:
+  friend struct Unpin;
+
+  CachedUnit* PinIfPresent(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  CachedUnit* Admit(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StartReads(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool TryPinAll(std::span<const UnitKey> units, std::vector<CachedUnit*>& held)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Release(const CachedUnit& unit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ReleaseEndedReads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Context context_;
+  const Arena arena_;
+  absl::Mutex mutex_;
+  absl::CondVar unpinned_;
+  Ledger ledger_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::unique_ptr<CachedUnit>> units_ ABSL_GUARDED_BY(mutex_);  // By slot.
+  // Units whose reads are under way and that nobody else holds. Each has one pin of the cache's.
+  std::vector<const CachedUnit*> unattended_ ABSL_GUARDED_BY(mutex_);
+  // Admitted but not yet read. Empty whenever the mutex is free.
+  std::vector<CachedUnit*> admitted_ ABSL_GUARDED_BY(mutex_);
+  std::vector<ReadRequest> requests_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace tierline

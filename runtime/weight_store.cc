@@ -1,0 +1,154 @@
+#include "runtime/weight_store.h"
+
+#include <algorithm>
+
+#include "runtime/unit_stream.h"
+
+namespace tierline {
+
+absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& manifest,
+                                                               const Plan& plan,
+                                                               std::unique_ptr<Reader> reader,
+                                                               const Topology& topology) {
+  std::array<Arena, 3> pools;
+  TIERLINE_ASSIGN(pools[0], Arena::Map(plan.cache_bytes, topology));
+  TIERLINE_ASSIGN(pools[1], Arena::Map(plan.stream_bytes, topology));
+  TIERLINE_ASSIGN(pools[2], Arena::Map(plan.row_cache_bytes, topology));
+  std::unique_ptr<WeightStore> store(
+      new WeightStore(manifest, plan, std::move(reader), std::move(pools)));
+  TIERLINE_TRY(store->ReadResident(topology));
+  TIERLINE_TRY(store->UnpackResident(topology));
+  for (ClassCounters& counters : store->counters_) std::construct_at(&counters);
+  return store;
+}
+
+WeightStore::WeightStore(const Manifest& model, const Plan& placement,
+                         std::unique_ptr<Reader> reader, std::array<Arena, 3> pools)
+    : manifest(model),
+      plan(placement),
+      queue_(manifest.files, std::move(reader)),
+      unpacked_codes_(manifest.weights.size()),
+      cache_({manifest, plan, queue_, counters_}, std::move(pools[0])),
+      stream_cache_({manifest, plan, queue_, counters_}, std::move(pools[1])),
+      row_cache_({manifest, plan, queue_, counters_}, std::move(pools[2])) {}
+
+absl::Status WeightStore::ReadResident(const Topology& topology) {
+  std::vector<Extent> extents;
+  for (size_t id = 0; id < manifest.weights.size(); ++id) {
+    std::ranges::copy(
+        ResidentExtents(manifest.weights[id], plan.weights[id], plan.request.arithmetic),
+        std::back_inserter(extents));
+  }
+  extents = MergeExtents(std::move(extents));
+  int64_t bytes = 0;
+  for (const Extent& extent : extents) bytes += extent.paged_bytes();
+  TIERLINE_ASSIGN(resident_, Arena::Map(bytes, topology));
+
+  ReadGroup reads;
+  std::vector<ReadRequest> requests;
+  uint8_t* pages = resident_.data();
+  for (const Extent& extent : extents) {
+    requests.push_back({extent, pages, &reads});
+    runs_.push_back({extent, pages + extent.lead()});
+    pages += extent.paged_bytes();
+  }
+  queue_.Submit(requests, Priority::kDemand);
+  queue_.WaitUntil([&] { return reads.done(); });
+  return reads.status();
+}
+
+absl::Status WeightStore::UnpackResident(const Topology& topology) {
+  const auto each_matrix = [&](auto visit) {
+    for (int id = 0; id < std::ssize(manifest.weights); ++id) {
+      for (int index = 0; plan.weights[id].unpacked && index < manifest.weights[id].count();
+           ++index) {
+        visit(id, UnpackedBytes(manifest.weights[id], index, plan.request.arithmetic));
+      }
+    }
+  };
+  int64_t total = 0;
+  each_matrix([&](int, int64_t bytes) { total += bytes; });
+  TIERLINE_ASSIGN(unpacked_, Arena::Map(total, topology));
+  uint8_t* next = unpacked_.data();
+  each_matrix([&](int id, int64_t bytes) {
+    unpacked_codes_[id].push_back(bytes > 0 ? std::exchange(next, next + bytes) : nullptr);
+    unpacked_bytes_[manifest.weights[id].kind()] += bytes;
+  });
+
+  std::vector<UnitKey> units;
+  for (int id = 0; id < std::ssize(manifest.weights); ++id) {
+    const Weight& weight = manifest.weights[id];
+    if (plan.weights[id].unpacked && weight.kind() != WeightClass::kExpert)
+      AppendBands(weight, id, 0, units);
+  }
+  for (const auto& [number, layer] : manifest.expert_layers) {
+    if (!HoldsLayer(number, false) || HoldsLayer(number, true)) continue;
+    for (int expert = 0; expert < layer.count; ++expert)
+      units.push_back(UnitKey::Expert(number, expert));
+  }
+  UnitStream stream(stream_cache_, stream_cache_, units);
+  while (true) {
+    TIERLINE_ASSIGN(const auto batch, stream.Next(4));
+    if (batch.empty()) return absl::OkStatus();
+    for (ReadyUnit ready : batch) {
+      ForEachMatrix(units[ready.index], manifest,
+                    [&](int id, int index, int64_t begin, int64_t end) {
+                      Unpack(InUnit(id, index, begin, ready.pieces), id, index, end);
+                    });
+    }
+  }
+}
+
+void WeightStore::Unpack(const Matrix& packed, int weight, int index, int64_t end) {
+  const int64_t begin = packed.first_row;
+  if (unpacked_codes_[weight].empty() || unpacked_codes_[weight][index] == nullptr) return;
+  const CpuKernel& kernel = *ChooseKernel(packed, plan.request.arithmetic);
+  const int64_t before = kernel.unpacked_bytes({begin, packed.shape.cols, packed.shape.rate});
+  kernel.unpack(packed, begin, end, unpacked_codes_[weight][index] + before);
+}
+
+const uint8_t* WeightStore::Address(const Extent& extent) const {
+  const auto place = [](const Extent& of) { return std::pair(of.file, of.offset); };
+  const Run& run = std::ranges::upper_bound(runs_, place(extent), {},
+                                            [&](const Run& r) { return place(r.extent); })[-1];
+  return run.data + (extent.offset - run.extent.offset);
+}
+
+Matrix WeightStore::Resident(int weight, int index) const {
+  const Weight& whole = manifest.weights[weight];
+  const WeightPlan& placement = plan.weights[weight];
+  Matrix matrix = whole.Describe(index);
+  if (placement.unpacked) matrix.parts[0] = unpacked_codes_[weight][index];
+  matrix.unpacked = matrix.parts[0] != nullptr;
+  for (int part = matrix.unpacked ? 1 : 0; part < whole.codec->part_count(); ++part) {
+    if (placement.resident_rows > 0 || !TravelsWithUnit(whole, placement, part)) {
+      matrix.parts[part] = Address(whole.matrices[index].parts[part]);
+    }
+  }
+  return matrix;
+}
+
+Matrix WeightStore::InUnit(int weight, int index, int64_t first_row,
+                           std::span<const uint8_t* const>& pieces) const {
+  Matrix matrix = Resident(weight, index);
+  matrix.first_row = first_row;
+  matrix.unpacked = false;
+  for (int part = 0; part < matrix.codec->part_count(); ++part) {
+    if (!TravelsWithUnit(manifest.weights[weight], plan.weights[weight], part)) continue;
+    matrix.parts[part] = pieces.front();
+    pieces = pieces.subspan(1);
+  }
+  return matrix;
+}
+
+bool WeightStore::HoldsPacked(int weight, int64_t row_end) const {
+  return row_end <= plan.weights[weight].resident_rows && !plan.weights[weight].unpacked;
+}
+
+bool WeightStore::HoldsLayer(int layer, bool packed) const {
+  return std::ranges::all_of(manifest.expert_layers.at(layer).weights, [&](int id) {
+    return packed ? HoldsPacked(id, 1) : plan.weights[id].resident_rows > 0;
+  });
+}
+
+}  // namespace tierline

@@ -1,0 +1,70 @@
+// The memory behind a plan: resident weights, and the caches that the others pass through.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "placement/plan.h"
+#include "runtime/unit_cache.h"
+
+namespace tierline {
+
+// Thread-safe once loaded.
+class WeightStore {
+ public:
+  // Reads the resident weights. The manifest and the plan must outlive the store.
+  static absl::StatusOr<std::unique_ptr<WeightStore>> Load(const Manifest& manifest,
+                                                           const Plan& plan,
+                                                           std::unique_ptr<Reader> reader,
+                                                           const Topology& topology);
+  WeightStore(const WeightStore&) = delete;
+  WeightStore& operator=(const WeightStore&) = delete;
+  ~WeightStore() { queue_.CancelAll(); }
+
+  // Matrix `index` of a weight, with its resident parts. The others are null.
+  Matrix Resident(int weight, int index) const;
+  // The same with its rows from `first_row` in a cached unit. Consumes its share of `pieces`.
+  Matrix InUnit(int weight, int index, int64_t first_row,
+                std::span<const uint8_t* const>& pieces) const;
+
+  // Whether the file's own bytes of rows below `row_end` are resident, and not only unpacked ones.
+  bool HoldsPacked(int weight, int64_t row_end) const;
+  bool HoldsLayer(int layer, bool packed) const;
+
+  UnitCache& cache() { return cache_; }
+  UnitCache& stream_cache() { return stream_cache_; }
+  UnitCache& row_cache() { return row_cache_; }
+  ReadQueue& queue() { return queue_; }
+  Counters& counters() { return counters_; }
+  const PerClass<int64_t>& unpacked_bytes() const { return unpacked_bytes_; }
+
+  const Manifest& manifest;
+  const Plan& plan;
+
+ private:
+  struct Run {
+    Extent extent;
+    const uint8_t* data;
+  };
+
+  WeightStore(const Manifest& model, const Plan& placement, std::unique_ptr<Reader> reader,
+              std::array<Arena, 3> pools);
+  absl::Status ReadResident(const Topology& topology);
+  absl::Status UnpackResident(const Topology& topology);
+  void Unpack(const Matrix& packed, int weight, int index, int64_t end);
+  const uint8_t* Address(const Extent& extent) const;
+
+  Counters counters_;
+  ReadQueue queue_;
+  Arena resident_;
+  Arena unpacked_;
+  std::vector<Run> runs_;                              // Of resident_, in file order.
+  std::vector<std::vector<uint8_t*>> unpacked_codes_;  // By weight and matrix; null if packed.
+  PerClass<int64_t> unpacked_bytes_{};
+  UnitCache cache_;
+  UnitCache stream_cache_;
+  UnitCache row_cache_;
+};
+
+}  // namespace tierline

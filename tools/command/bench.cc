@@ -1,0 +1,148 @@
+#include <algorithm>
+
+#include "io/sizes.h"
+#include "kernels/vector_ops.h"
+#include "runtime/options.h"
+#include "tools/benchmarks/kernel_case.h"
+#include "tools/command/api_status.h"
+#include "tools/command/commands.h"
+#include "tools/command/terminal.h"
+
+namespace tierline {
+namespace {
+
+// Steps a second: the median of five short runs.
+double Rate(absl::FunctionRef<void()> step) {
+  step();
+  std::array<double, 5> rates{};
+  for (double& rate : rates) {
+    const Stopwatch watch;
+    for (; watch.seconds() < 0.015; ++rate) step();
+    rate /= watch.seconds();
+  }
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2];
+}
+
+double RamGigabytesPerSecond(Isa isa, const Arena& pool) {
+  std::fill_n(pool.data(), pool.size(), 1);
+  return Rate([&] { VectorOpsFor(isa).checksum(pool.data(), pool.size()); }) *
+         static_cast<double>(pool.size()) * 1e-9;
+}
+
+Json TimeKernels(const BenchArguments& arguments, Arithmetic arithmetic, const Arena& pool) {
+  std::vector<KernelCase> cases = KernelCases(arithmetic.isa, arguments.all_shapes);
+  std::erase_if(cases, [&](const KernelCase& subject) {
+    return subject.name.find(arguments.only) == std::string::npos;
+  });
+  ProgressLine line("timing kernels");
+  Json results = Json::array();
+  for (const KernelCase& subject : cases) {
+    KernelRun run(subject, arithmetic, pool);
+    Json result = {
+        {"name", subject.name}, {"rows", subject.shape.rows}, {"cols", subject.shape.cols}};
+    for (const int tokens : arguments.tokens) {
+      const double rate = Rate([&] { run.Step(tokens); }) * 1e-9;
+      result["gmac_s"][std::to_string(tokens)] = rate * static_cast<double>(run.weights() * tokens);
+      if (tokens == 1) result["gb_s"] = rate * static_cast<double>(run.bytes());
+    }
+    results.push_back(result);
+    line.Update(std::ssize(results), std::ssize(cases));
+  }
+  return results;
+}
+
+// Leases random experts from a cache too small to hold many, with one lease loading behind another.
+absl::StatusOr<Json> TimeColdReads(const BenchArguments& arguments) {
+  api::Settings settings = arguments.settings;
+  settings.emplace_back("ram", "512M");
+  for (const WeightClass kind : kAllClasses) {
+    if (kind != WeightClass::kExpert)
+      settings.emplace_back("pin", std::string(ClassName(kind)) + "=nvme");
+  }
+  api::Model model;
+  TIERLINE_TRY(ToStatus(api::Open(arguments.model, settings, model)));
+  const tierline_model_info& info = *tierline_describe(model.get());
+  std::vector<const tierline_weight_info*> layers;
+  for (int32_t id = 0; id < info.weights; ++id) {
+    const tierline_weight_info* weight = tierline_describe_weight(model.get(), id);
+    if (weight->role == TIERLINE_DOWN) layers.push_back(weight);
+  }
+  if (layers.empty()) return BadArgument("%s has no routed experts to read", arguments.model);
+
+  Random random(1);
+  const auto read_for = [&](double seconds) -> absl::Status {
+    api::Lease loading;
+    for (const Stopwatch watch; watch.seconds() < seconds;) {
+      const tierline_weight_info& layer = *layers[random.Below(std::ssize(layers))];
+      std::vector<int32_t> experts(std::max(info.experts_used, 1));
+      for (int32_t& expert : experts) expert = static_cast<int32_t>(random.Below(layer.count));
+      api::Lease next;
+      TIERLINE_TRY(ToStatus(api::Make(next, tierline_lease_experts, model.get(), layer.layer,
+                                      experts.data(), std::ssize(experts), 0)));
+      for (const tierline_view* view = nullptr; loading;) {
+        TIERLINE_TRY(ToStatus(tierline_lease_next(loading.get(), &view)));
+        if (view == nullptr) loading.reset();
+      }
+      loading = std::move(next);
+    }
+    return absl::OkStatus();
+  };
+  const auto bytes_read = [&] {
+    return static_cast<double>(tierline_count(model.get(), TIERLINE_EXPERT, TIERLINE_READ_BYTES));
+  };
+  TIERLINE_TRY(read_for(1));  // Touches the cache's pages.
+  const double before = bytes_read();
+  const Stopwatch watch;
+  TIERLINE_TRY(read_for(4));
+  if (bytes_read() == before)
+    return BadArgument("the experts of %s fit in 512 MiB, so none is ever cold", arguments.model);
+  return Json{{"io", info.io_method}, {"gb_s", (bytes_read() - before) / watch.seconds() * 1e-9}};
+}
+
+void PrintReport(const Json& report, const std::vector<int>& token_counts) {
+  const double ram = report["ram_gb_s"];
+  absl::PrintF(
+      "One core, %s, random weights from RAM, rotations included. RAM reads at %.1f GB/s.\n\n",
+      report.value("isa", ""), ram);
+  Table table = {{"kernel", "shape"}};
+  for (const int tokens : token_counts) table[0].push_back(absl::StrFormat("GMAC/s x%d", tokens));
+  table[0].insert(table[0].end(), {"GB/s x1", "of RAM"});
+  for (const Json& kernel : report["kernels"]) {
+    auto& row = table.emplace_back(std::vector<std::string>{
+        kernel["name"], kernel["rows"].dump() + " x " + kernel["cols"].dump()});
+    for (const int tokens : token_counts)
+      row.push_back(absl::StrFormat("%.1f", kernel["gmac_s"].value(std::to_string(tokens), 0.0)));
+    if (const double rate = kernel.value("gb_s", 0.0); rate > 0) {
+      row.insert(row.end(),
+                 {absl::StrFormat("%.1f", rate), absl::StrFormat("%.0f%%", 100 * rate / ram)});
+    }
+  }
+  if (table.size() > 1) PrintTable(table, 2);
+  if (report.contains("cold_reads")) {
+    absl::PrintF("\nCold experts come from the drive at %.2f GB/s (%s).\n",
+                 report["cold_reads"].value("gb_s", 0.0), report["cold_reads"].value("io", ""));
+  }
+}
+
+}  // namespace
+
+absl::Status Bench(const BenchArguments& arguments, bool json) {
+  Options options;
+  for (const auto& [key, value] : arguments.settings) TIERLINE_TRY(options.Set(key, value));
+  const Topology topology;
+  const Arithmetic arithmetic = options.RequestFor(Machine::Detect(topology)).arithmetic;
+  Json report = {{"isa", IsaName(arithmetic.isa)}};
+  if (!arguments.model.empty()) {
+    TIERLINE_ASSIGN(report["cold_reads"], TimeColdReads(arguments));
+  }
+  TIERLINE_ASSIGN(const Arena pool, Arena::Map(kKernelPoolBytes, topology));
+  report["ram_gb_s"] = RamGigabytesPerSecond(arithmetic.isa, pool);
+  report["kernels"] = TimeKernels(arguments, arithmetic, pool);
+  if (report["kernels"].empty() && arguments.model.empty())
+    return BadArgument("no kernel's name holds '%s'", Printable(arguments.only));
+  json ? PrintJson(report) : PrintReport(report, arguments.tokens);
+  return absl::OkStatus();
+}
+
+}  // namespace tierline

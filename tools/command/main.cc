@@ -1,0 +1,173 @@
+// The command line. Exit status: 0 done, 1 failed or does not fit, 2 wrong usage.
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+
+#include "tools/command/commands.h"
+
+namespace tierline {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+constexpr const char* kModelHelp = "A GGUF (any shard), a safetensors file, or a folder of them";
+
+// CLI11 would read a leading zero as octal.
+const CLI::Validator kDecimal(
+    [](std::string& text) {
+      text.erase(0, std::min(text.find_first_not_of('0'), std::max<size_t>(text.size(), 1) - 1));
+      return text.empty() || text.find_first_not_of("0123456789") != std::string::npos
+                 ? "'" + Printable(text) + "' is not a whole number"
+                 : "";
+    },
+    "");
+
+template <class T>
+CLI::Option* AddCount(CLI::App& app, const char* name, T& value, int64_t least, int64_t most,
+                      const char* help) {
+  return app.add_option(name, value, help)
+      ->transform(kDecimal)
+      ->check(CLI::Range(least, most).description(""));
+}
+
+// An option of the library, which also checks the value.
+void AddSetting(CLI::App& app, const std::string& key, const char* type, api::Settings& settings,
+                const char* help) {
+  app.add_option("--" + key, CLI::callback_t(), help)
+      ->type_name(type)
+      ->take_all()
+      ->each([key, &settings](const std::string& value) {
+        api::Options options;
+        if (const auto error = api::MakeOptions({{key, value}}, options))
+          throw CLI::ValidationError(tierline_error_message(error.get()));
+        settings.emplace_back(key, value);
+      });
+}
+
+void AddArithmeticSettings(CLI::App& app, api::Settings& settings) {
+  AddSetting(app, "activations", "KIND", settings, "int8 (default), or exact for F32");
+  AddSetting(app, "isa", "NAME", settings,
+             "Force scalar, avx2, avx2-vnni, avx512, neon or neon-dot");
+  AddSetting(app, "io", "METHOD", settings, "Force io_uring or threads");
+}
+
+void Describe(CLI::App& app, InspectArguments& arguments) {
+  app.add_option("model", arguments.model, kModelHelp)->required();
+  app.add_option("--table", arguments.table, "Take the n-gram table from this file");
+  app.add_flag("--weights", arguments.weights, "List every weight too");
+}
+
+void Describe(CLI::App& app, SynthArguments& arguments) {
+  const std::map<std::string, Build> builds = {
+      {"mach2", Build::kMach2}, {"gyro-s", Build::kGyroS}, {"gyro-m", Build::kGyroM}};
+  app.add_option_function<std::string>(
+         "build",
+         [builds, &arguments](const std::string& name) { arguments.build = builds.at(name); },
+         "Whose types to use")
+      ->required()
+      ->transform(CLI::IsMember(builds, CLI::ignore_case));
+  app.add_option("-o,--output", arguments.output, "The GGUF file to write")->required();
+  FlashNextSize& size = arguments.size;
+  auto* layers = AddCount(app, "--layers", size.layers, 1, kMostSynthLayers, "Layers (default 48)");
+  auto* experts = AddCount(app, "--experts", size.experts, 1, kMostSynthExperts,
+                           "Experts in a layer (default 512)");
+  auto* top_k = AddCount(app, "--top-k", size.top_k, 1, kMostSynthExperts,
+                         "Experts that a token uses (default 10)");
+  app.add_option("--like-trace", arguments.like_trace, "Take those three from a routing trace")
+      ->excludes(layers, experts, top_k);
+  AddCount(app, "--vocab", size.vocabulary, kLeastVocabulary, 1 << 19, "Tokens (default 248320)");
+  AddCount(app, "--table-rows", size.table_rows, 0, INT32_MAX - 1,
+           "Rows of the n-gram table (default 1048576; the real one has 320001536; 0 for none)");
+  AddCount(app, "--seed", arguments.seed, 0, INT64_MAX, "Seed of the weights");
+  app.callback([&size, top_k] {
+    if (top_k->empty()) size.top_k = std::min(size.top_k, size.experts);
+    if (size.top_k > size.experts) throw CLI::ValidationError("--top-k is larger than --experts");
+    if (size.table_rows > 0 && size.table_rows < kLeastTableRows) {
+      throw CLI::ValidationError(
+          absl::StrFormat("--table-rows must be 0, or at least %d", kLeastTableRows));
+    }
+  });
+}
+
+void Describe(CLI::App& app, ReplayArguments& arguments) {
+  app.add_option("model", arguments.model, kModelHelp)->required();
+  AddSetting(app, "ram", "SIZE", arguments.settings,
+             "Budget for this whole process, such as 12G (default: 4/5 of what is free)");
+  AddCount(app, "--tokens", arguments.tokens, 1, INT32_MAX,
+           "Tokens to decode, the first third untimed (default 64, or the whole trace)");
+  AddCount(app, "--prompt", arguments.prompt, 0, INT32_MAX, "Tokens to prefill first");
+  app.add_option("--trace", arguments.trace,
+                 "Recorded routing (default: generated, fitted to Qwen3.8-Flash-Next)");
+  AddSetting(app, "threads", "N", arguments.settings,
+             "Threads that compute (default: the fast cores)");
+  AddSetting(app, "table", "FILE", arguments.settings, "Take the n-gram table from this file");
+  AddSetting(app, "pin", "CLASS=TIER", arguments.settings,
+             "Keep a class in ram or on nvme; may be repeated");
+  AddSetting(app, "form", "FORM", arguments.settings, "Force packed or unpacked");
+  AddArithmeticSettings(app, arguments.settings);
+  AddCount(app, "--seed", arguments.seed, 0, INT64_MAX,
+           "Seed of the inputs, tokens and generated routing");
+}
+
+void Describe(CLI::App& app, BenchArguments& arguments) {
+  app.add_option("model", arguments.model, "Also time cold reads of this model's experts");
+  app.add_option("--only", arguments.only, "Only kernels whose name holds this text");
+  AddCount(app, "--tokens", arguments.tokens, 1, 4096, "Batch sizes (default 1,8,64)")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_flag("--all-shapes", arguments.all_shapes, "Every matrix shape of the models");
+  AddArithmeticSettings(app, arguments.settings);
+}
+
+void Describe(CLI::App& app, std::string& model) {
+  app.add_option("model", model, "Also check how this model can be read");
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs mixture-of-experts models that are larger than memory.", "tierline");
+  app.set_version_flag("--version", tierline_version());
+  app.require_subcommand(1);
+  bool json = false;
+  std::map<CLI::App*, std::function<absl::Status()>> commands;
+  const auto add = [&]<class Arguments>(const char* name, const char* help,
+                                        absl::Status (*run)(Arguments, bool)) {
+    auto arguments = std::make_shared<std::remove_cvref_t<Arguments>>();
+    CLI::App* command = app.add_subcommand(name, help);
+    Describe(*command, *arguments);
+    command->add_flag("--json", json, "Output for programs");
+    commands[command] = [run, arguments, &json] { return run(*arguments, json); };
+  };
+  add("inspect", "Bytes and bits per weight by class, and bytes read per token", Inspect);
+  add("synth", "Write a model with true shapes and seeded random weights", Synth);
+  add("replay", "Run every weight operation of each token under a budget; no attention, no text",
+      Replay);
+  add("bench", "Time the kernels beside this machine's RAM bandwidth", Bench);
+  add("doctor", "Say which fast paths work here, and how to get the others", Doctor);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+
+  // Some models come as over a thousand shards.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  absl::Status status = commands.at(app.get_subcommands().front())();
+  if (std::fflush(stdout) != 0) status.Update(SystemError(errno, "cannot write the output"));
+  if (!status.ok()) absl::FPrintF(stderr, "tierline: %s\n", status.message());
+  return status.ok() ? 0 : kFailed;
+}
+
+}  // namespace
+}  // namespace tierline
+
+int main(int argc, char** argv) {
+  try {
+    return tierline::Main(argc, argv);
+  } catch (const std::exception& error) {
+    absl::FPrintF(stderr, "tierline: %s\n", error.what());
+    return tierline::kFailed;
+  }
+}
