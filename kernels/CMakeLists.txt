@@ -20,11 +20,17 @@ function(tierline_add_isa isa)
   target_sources(tierline_kernels PRIVATE $<TARGET_OBJECTS:tierline_kernels_${isa}>)
 endfunction()
 
+# The float kernels already use every register, and early scheduling makes them spill.
+set_source_files_properties(plain/cpu.cc PROPERTIES COMPILE_OPTIONS
+                            $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+
 # Highway asks for the cryptography extensions; no kernel uses them.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -maes -mpclmul)
-  tierline_add_isa(avx2 ${avx2} -mtune=znver3)
-  tierline_add_isa(avx2_vnni ${avx2} -mavxvnni -mtune=alderlake)
+  # With only 16 registers, GCC's default ordering spills and leaves long dependent chains.
+  set(order "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fno-tree-reassoc>")
+  tierline_add_isa(avx2 ${avx2} "${order}" -mtune=znver3)
+  tierline_add_isa(avx2_vnni ${avx2} "${order}" -mavxvnni -mtune=alderlake)
   tierline_add_isa(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi
                    -mavx512vnni -mtune=icelake-server)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")

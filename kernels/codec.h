@@ -49,6 +49,10 @@ struct Work {
 // A kernel gets at most this many tokens at once, so that their sums fit on its stack.
 inline constexpr int kMaxKernelTokens = 64;
 
+// A kernel that is bound by memory reads this many distant parts of its matrix in step. A core's
+// prefetcher runs only so far ahead of each stream: on Zen 3, four get 1.4 times the rate of one.
+inline constexpr int kStreams = 4;
+
 // One codec on one instruction set. An output's bits depend only on its row and its input: never
 // on the other rows or tokens of the call, nor on the form.
 struct CpuKernel {
@@ -60,7 +64,7 @@ struct CpuKernel {
   // Only kernels that are bound by look-ups have an unpacked form.
   int64_t (*unpacked_bytes)(const Shape&) = nullptr;
   void (*unpack)(const Matrix&, int64_t row_begin, int64_t row_end, uint8_t* out) = nullptr;
-  void (*multiply_unpacked)(const Matrix&, const Work&) = nullptr;
+  const CpuKernel* unpacked = nullptr;
 };
 
 // A tensor's dimensions, fastest first, padded with ones.

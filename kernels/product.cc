@@ -35,6 +35,7 @@ void MultiplyScalar(const Matrix& matrix, const Work& work) {
 const CpuKernel* ChooseKernel(const Matrix& matrix, Arithmetic arithmetic) {
   if (matrix.codec->kernel == nullptr) return nullptr;
   const CpuKernel* kernel = matrix.codec->kernel(matrix, arithmetic.isa);
+  if (matrix.unpacked) return kernel->unpacked;
   return kernel != nullptr && (kernel->prepare == nullptr || !arithmetic.exact) ? kernel : nullptr;
 }
 
@@ -89,9 +90,13 @@ void Product::Multiply(const Work& work, float* scratch) const {
     if (kernel_ == nullptr) {
       DecodeAndMultiply(some, scratch);
     } else {
-      (matrix_.unpacked ? kernel_->multiply_unpacked : kernel_->multiply)(matrix_, some);
+      kernel_->multiply(matrix_, some);
     }
   }
+}
+
+int64_t Product::row_grain(int tokens) const {
+  return tokens == 1 && matrix_.unpacked && matrix_.codec->row_step > 1 ? 16 * kStreams : 16;
 }
 
 void Product::DecodeAndMultiply(const Work& work, float* scratch) const {

@@ -37,6 +37,8 @@ class Product {
 
   // Step 2, per band of rows, for any number of tokens.
   void Multiply(const Work& work, float* scratch) const;
+  // Bands that are a multiple of this many rows run at full speed.
+  int64_t row_grain(int tokens) const;
 
   // Step 3, per token, in place, once all rows are done.
   void Finish(float* y) const;

@@ -15,7 +15,8 @@ struct VectorOps {
   void (*swiglu)(float* gate, const float* up, int64_t size);
   // sum += factor * values.
   void (*add_scaled)(const float* values, float factor, int64_t size, float* sum);
-  // Reads every byte once, to measure the memory bandwidth that a kernel could reach.
+  // Reads the bytes once, but for a few at the end, to measure the memory bandwidth that a kernel
+  // could reach.
   uint64_t (*checksum)(const uint8_t* bytes, int64_t size);
 };
 

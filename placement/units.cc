@@ -45,7 +45,7 @@ UnitExtents ExtentsOf(const UnitKey& unit, const Manifest& manifest, const Plan&
 
 int64_t UnitBytes(const UnitExtents& extents) {
   int64_t bytes = 0;
-  for (const Extent& extent : extents) bytes += PieceBytes(extent);
+  for (const Extent& extent : extents) bytes += RoundUp(extent.bytes - 1, kPageBytes) + kPageBytes;
   return bytes;
 }
 

@@ -38,10 +38,8 @@ inline bool TravelsWithUnit(const Weight& weight, const WeightPlan& plan, int pa
 using UnitExtents = absl::InlinedVector<Extent, 4>;
 UnitExtents ExtentsOf(const UnitKey& unit, const Manifest& manifest, const Plan& plan);
 
-// Room for the pages of an extent wherever it starts, so that equal extents get equal ranges.
-inline int64_t PieceBytes(const Extent& extent) {
-  return RoundUp(extent.bytes - 1, kPageBytes) + kPageBytes;
-}
+// Room for the extents' pages, one after another, wherever they start in their first page. So
+// units of equal size get equal ranges.
 int64_t UnitBytes(const UnitExtents& extents);
 
 // The extents of a weight that stay in memory as the file has them.

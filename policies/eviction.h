@@ -37,7 +37,7 @@ class EvictionPolicy {
   virtual void Admitted(Slot slot, const UnitKey& unit, int64_t bytes) = 0;
   virtual void Used(Slot slot) = 0;
   virtual void Removed(Slot slot) = 0;
-  // The slot to give up next, among those that may go.
+  // Offers slots, the least valuable first, and returns the first that may go.
   virtual std::optional<Slot> Victim(absl::FunctionRef<bool(Slot)> may_go) = 0;
 };
 

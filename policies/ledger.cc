@@ -1,6 +1,6 @@
 #include "policies/ledger.h"
 
-#include <numeric>
+#include <utility>
 
 namespace tierline {
 
@@ -12,19 +12,14 @@ std::optional<Slot> Ledger::Find(const UnitKey& unit) const {
   return found == slots_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<Slot> Ledger::Admit(const UnitKey& unit, std::span<const int64_t> piece_bytes) {
-  Entry entry{
-      .unit = unit, .bytes = std::reduce(piece_bytes.begin(), piece_bytes.end()), .pins = 1};
-  if (pinned_bytes_ + entry.bytes > capacity_) return std::nullopt;
-  while (entry.pieces.size() < piece_bytes.size()) {
-    if (const auto range = space_.Allocate(piece_bytes[entry.pieces.size()])) {
-      entry.pieces.push_back(*range);
-      continue;
-    }
-    // The pieces placed so far could themselves split the room that the rest need.
-    for (const Range& piece : entry.pieces) space_.Free(piece);
-    entry.pieces.clear();
-    if (!EvictOne()) return std::nullopt;
+std::optional<Slot> Ledger::Admit(const UnitKey& unit, int64_t bytes) {
+  if (pinned_bytes_ + bytes > capacity_) return std::nullopt;
+  std::optional<Range> range;
+  while (!(range = space_.Allocate(bytes))) {
+    auto victim = VictimOfSize(bytes);
+    if (!victim) victim = Victim();
+    if (!victim) return std::nullopt;
+    Evict(*victim);
   }
 
   if (free_slots_.empty()) {
@@ -34,23 +29,23 @@ std::optional<Slot> Ledger::Admit(const UnitKey& unit, std::span<const int64_t> 
   const Slot slot = free_slots_.back();
   free_slots_.pop_back();
   slots_.emplace(unit, slot);
-  used_bytes_ += entry.bytes;
-  pinned_bytes_ += entry.bytes;
-  policy_->Admitted(slot, unit, entry.bytes);
-  entries_[slot] = std::move(entry);
+  used_bytes_ += bytes;
+  pinned_bytes_ += bytes;
+  policy_->Admitted(slot, unit, bytes);
+  entries_[slot] = {.unit = unit, .range = *range, .pins = 1};
   return slot;
 }
 
 void Ledger::Pin(Slot slot) {
   Entry& entry = entries_[slot];
-  if (entry.pins++ == 0) pinned_bytes_ += entry.bytes;
+  if (entry.pins++ == 0) pinned_bytes_ += entry.range.bytes;
   policy_->Used(slot);
 }
 
 void Ledger::Unpin(Slot slot) {
   Entry& entry = entries_[slot];
   if (--entry.pins > 0) return;
-  pinned_bytes_ -= entry.bytes;
+  pinned_bytes_ -= entry.range.bytes;
   if (entry.forgotten) Remove(slot);
 }
 
@@ -59,22 +54,33 @@ void Ledger::Forget(Slot slot) {
 }
 
 void Ledger::EvictAllUnpinned() {
-  while (EvictOne()) {
-  }
+  while (const auto victim = Victim()) Evict(*victim);
 }
 
-bool Ledger::EvictOne() {
-  const auto victim = policy_->Victim([this](Slot slot) { return entries_[slot].pins == 0; });
-  if (!victim) return false;
-  if (on_eviction) on_eviction(entries_[*victim].unit);
-  Forget(*victim);
-  Remove(*victim);
-  return true;
+std::optional<Slot> Ledger::Victim() {
+  return policy_->Victim([this](Slot slot) { return entries_[slot].pins == 0; });
+}
+
+std::optional<Slot> Ledger::VictimOfSize(int64_t bytes) {
+  auto candidates_left = static_cast<int64_t>(slots_.size() / 4);
+  bool same_size = false;
+  const auto victim = policy_->Victim([&](Slot slot) {
+    if (entries_[slot].pins > 0) return false;
+    same_size = entries_[slot].range.bytes == bytes;
+    return same_size || candidates_left-- == 0;
+  });
+  return same_size ? victim : std::nullopt;
+}
+
+void Ledger::Evict(Slot slot) {
+  if (on_eviction) on_eviction(entries_[slot].unit);
+  Forget(slot);
+  Remove(slot);
 }
 
 void Ledger::Remove(Slot slot) {
-  for (const Range& piece : entries_[slot].pieces) space_.Free(piece);
-  used_bytes_ -= entries_[slot].bytes;
+  space_.Free(entries_[slot].range);
+  used_bytes_ -= entries_[slot].range.bytes;
   policy_->Removed(slot);
   free_slots_.push_back(slot);
 }

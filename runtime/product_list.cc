@@ -7,10 +7,11 @@
 namespace tierline {
 
 void ProductList::Add(const Product& product, const Work& work) {
-  // An item is whole tiles, and a few microseconds.
+  // An item takes a few microseconds.
   constexpr int64_t kItemMultiplications = 64 << 10;
   const int64_t per_row = product.shape().cols * work.tokens;
-  const int64_t rows_per_item = RoundUp(CeilDiv(kItemMultiplications, per_row), 16);
+  const int64_t rows_per_item =
+      RoundUp(CeilDiv(kItemMultiplications, per_row), product.row_grain(work.tokens));
   const int64_t rows = work.row_end - work.row_begin;
   const int64_t first = std::exchange(items_, items_ + CeilDiv(rows, rows_per_item));
   entries_.push_back({&product, work, rows_per_item, first, items_});

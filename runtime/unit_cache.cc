@@ -21,6 +21,10 @@ ClassCounters& UnitCache::CountersOf(const UnitKey& unit) const {
                                             : context_.manifest.weights[unit.weight].kind()];
 }
 
+int64_t UnitCache::BytesOf(const UnitKey& unit) const {
+  return UnitBytes(ExtentsOf(unit, context_.manifest, context_.plan));
+}
+
 void UnitCache::PinPresent(std::span<const UnitKey> units, std::span<Pin> pins) {
   const absl::MutexLock lock(&mutex_);
   ReleaseEndedReads();
@@ -49,8 +53,7 @@ size_t UnitCache::PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins
 absl::StatusOr<std::vector<Pin>> UnitCache::PinAll(std::span<const UnitKey> units,
                                                    absl::Duration timeout) {
   int64_t bytes = 0;
-  for (const UnitKey& unit : units)
-    bytes += UnitBytes(ExtentsOf(unit, context_.manifest, context_.plan));
+  for (const UnitKey& unit : units) bytes += BytesOf(unit);
   if (bytes > arena_.size()) {
     return OverBudget(
         "the lease needs %s at once, and the cache has %s; lease less at a time or raise the "
@@ -108,7 +111,7 @@ void UnitCache::Prefetch(std::span<const UnitKey> units) {
   int64_t bytes = 0;
   for (const UnitKey& key : units) {
     // A long list would evict its own start.
-    bytes += UnitBytes(ExtentsOf(key, context_.manifest, context_.plan));
+    bytes += BytesOf(key);
     if (bytes > arena_.size() / 2) break;
     if (const auto slot = ledger_.Find(key)) {
       ledger_.Pin(*slot);
@@ -151,29 +154,24 @@ CachedUnit* UnitCache::PinIfPresent(const UnitKey& key) {
 }
 
 CachedUnit* UnitCache::Admit(const UnitKey& key) {
-  const UnitExtents extents = ExtentsOf(key, context_.manifest, context_.plan);
-  absl::InlinedVector<int64_t, 4> sizes;
-  for (const Extent& extent : extents) sizes.push_back(PieceBytes(extent));
-  const auto slot = ledger_.Admit(key, sizes);
+  const auto slot = ledger_.Admit(key, BytesOf(key));
   if (!slot) return nullptr;
   if (*slot >= std::ssize(units_)) units_.resize(*slot + 1);
   CachedUnit* unit = (units_[*slot] = std::make_unique<CachedUnit>()).get();
   unit->key = key;
   unit->slot = *slot;
-  for (size_t i = 0; i < extents.size(); ++i) {
-    unit->pieces.push_back(arena_.data() + ledger_.Pieces(*slot)[i].offset + extents[i].lead());
-  }
   return admitted_.emplace_back(unit);
 }
 
 void UnitCache::StartReads(Priority priority) {
   requests_.clear();
   for (CachedUnit* unit : admitted_) {
-    const UnitExtents extents = ExtentsOf(unit->key, context_.manifest, context_.plan);
-    for (size_t i = 0; i < extents.size(); ++i) {
-      requests_.push_back(
-          {extents[i], arena_.data() + ledger_.Pieces(unit->slot)[i].offset, &unit->reads});
-      CountersOf(unit->key).read_bytes += extents[i].paged_bytes();
+    uint8_t* pages = arena_.data() + ledger_.RangeOf(unit->slot).offset;
+    for (const Extent& extent : ExtentsOf(unit->key, context_.manifest, context_.plan)) {
+      requests_.push_back({extent, pages, &unit->reads});
+      unit->pieces.push_back(pages + extent.lead());
+      pages += extent.paged_bytes();
+      CountersOf(unit->key).read_bytes += extent.paged_bytes();
     }
   }
   admitted_.clear();

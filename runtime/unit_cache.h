@@ -65,6 +65,7 @@ class UnitCache {
  private:
   friend struct Unpin;
 
+  int64_t BytesOf(const UnitKey& unit) const;
   CachedUnit* PinIfPresent(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   CachedUnit* Admit(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StartReads(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

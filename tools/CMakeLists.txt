@@ -22,3 +22,16 @@ add_executable(
 target_link_libraries(tierline_command PRIVATE tierline_kernel_cases tierline_synth CLI11::CLI11
                                                nlohmann_json::nlohmann_json)
 set_target_properties(tierline_command PROPERTIES OUTPUT_NAME tierline)
+
+add_executable(run_experts examples/run_experts.c)
+target_link_libraries(run_experts PRIVATE tierline tierline_options)
+
+if(TIERLINE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TIERLINE_BENCHMARKS)
+  find_package(benchmark REQUIRED)
+  add_executable(tierline_benchmarks benchmarks/call_benchmarks.cc benchmarks/kernel_benchmarks.cc)
+  target_link_libraries(tierline_benchmarks PRIVATE tierline_kernel_cases tierline_synth
+                                                    benchmark::benchmark_main ${CMAKE_DL_LIBS})
+endif()

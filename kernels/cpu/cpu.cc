@@ -151,10 +151,10 @@ void AddScaled(const float* values, float factor, int64_t size, float* sum) {
 uint64_t Checksum(const uint8_t* bytes, int64_t size) {
   const hn::ScalableTag<uint64_t> tag;
   auto sum = hn::Zero(tag);
-  for (int64_t i = 0; i + 64 <= size; i += 64) {
-    Prefetch(bytes, i + 2048);
-    Unrolled<64 / kBytes>([&](int64_t v)
-                              TIERLINE_LAMBDA { sum += LoadBytesAs(tag, bytes + i + v * kBytes); });
+  const int64_t spacing = size / kStreams / kBytes * kBytes;
+  for (int64_t i = 0; i < spacing; i += kBytes) {
+    Unrolled<kStreams>(
+        [&](int stream) TIERLINE_LAMBDA { sum += LoadBytesAs(tag, bytes + i + stream * spacing); });
   }
   return hn::GetLane(hn::SumOfLanes(tag, sum));
 }

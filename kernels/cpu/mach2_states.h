@@ -26,14 +26,15 @@ class TileStates {
     }
 #endif
     static constexpr auto kIndices = ByteIndices(kPair, true);
-    const Bytes source = FromBlocks([&](auto block) TIERLINE_LAMBDA {
-      constexpr int kStart = SourceStart(kFirst + 4 * block, kPair);
-      if constexpr (kStart + 16 > kTileBytes) {
-        return LoadAroundRing<2>(tile, tile + kTileBytes);
-      } else {
-        return LoadBlock(tile + kStart);
-      }
-    });
+    Bytes source = LoadBlocks(
+        [&](int block) TIERLINE_LAMBDA { return tile + SourceStart(kFirst + 4 * block, kPair); });
+    if constexpr (kFirst + kLanes == kQuartets && (kStep < 8 || kPair == 1)) {
+      // The last states run on into the tile's first word, which replaces one that they do not
+      // need.
+      const auto place = hn::Iota(kU16, 0) == hn::Set(kU16, 8 * (kBlocks - 1));
+      const Words start = hn::BitCast(kU16, hn::LoadDup128(kU8, tile));
+      source = hn::BitCast(kU8, hn::IfThenElse(place, start, hn::BitCast(kU16, source)));
+    }
     const Bytes windows =
         hn::TableLookupBytes(source, hn::LoadU(kU8, &kIndices[size_t{4} * kFirst]));
     if constexpr (kStep == 8) return hn::BitCast(kU16, windows);
@@ -49,9 +50,9 @@ class TileStates {
   static constexpr int FirstBit(int quartet, int pair) { return (4 * quartet + 2 * pair) * kStep; }
 
   // Where the 16 bytes begin from which a block of four quartets takes this pair.
-  static constexpr int SourceStart(int quartet, int pair) {
+  TIERLINE_INLINE static constexpr int SourceStart(int quartet, int pair) {
     const int start = quartet / 4 * 2 * kStep + (kStep == 8 ? 2 * pair : 0);
-    return start + 16 > kTileBytes ? kTileBytes - 14 : start;
+    return start + 16 > kTileBytes ? kTileBytes - 16 : start;
   }
 
   // Gathers the 32 stream bits around each pair; with a step of 8, the two states themselves.

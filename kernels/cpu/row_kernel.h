@@ -5,10 +5,12 @@
 //   kBlockBytes, kScaleBytes   of a block in part 0 and in part 1
 //   kGroups, kVectors          groups in a block; 16-column vectors in a group
 //   kMaxCode, kZero, kHasMin   a weight is (code - kZero) * scale - min
-//   Decoder(Rows codes, Rows scales), Group<kVectors> Get<group>()
+//   Get<group>()               returns a Group<kVectors>
+//   kIndexWords, Stage         if it looks codes up: Stage(Rows, uint32_t*) writes `indices`
 #pragma once
 
 #include "kernels/codec.h"
+#include "kernels/cpu/look_up.h"
 #include "kernels/cpu/quantise.h"
 #include "kernels/cpu/simd.h"
 
@@ -28,9 +30,11 @@ struct RowDecoder {
   static constexpr int kMaxCode = kSignedCodes;
   static constexpr int kZero = kSignedBias;
   static constexpr bool kHasMin = false;
+  static constexpr int kIndexWords = 0;
 
   Rows codes;
   Rows scales;
+  const uint32_t* indices = nullptr;
 };
 
 // A group's activations. `extra` holds the integers that take kZero off every code or, for a codec
@@ -65,7 +69,7 @@ void PrepareGroups(const float* x, int64_t cols, uint8_t* input) {
 
 template <class Decoder, size_t kSets, int kVectors>
 TIERLINE_INLINE void AddGroups(const std::array<Group<kVectors>, kSets>& groups,
-                               const GroupInput<kVectors>& input, std::array<Floats, kSets>& sums) {
+                               const GroupInput<kVectors>& input, Floats* sums) {
   std::array<Bytes, kVectors> x;
   Unrolled<kVectors>([&](int v)
                          TIERLINE_LAMBDA { x[v] = hn::LoadDup128(kU8, input.values[v].data()); });
@@ -82,78 +86,91 @@ TIERLINE_INLINE void AddGroups(const std::array<Group<kVectors>, kSets>& groups,
   });
 }
 
-// Adds up the four lanes of each of the first `rows` blocks.
-TIERLINE_INLINE void StoreBlockSums(Floats sums, int rows, float* out) {
+// Adds up the four lanes of each block.
+TIERLINE_INLINE void StoreBlockSums(Floats sums, float* out, int64_t stride) {
   sums += hn::Shuffle1032(sums);
   sums += hn::Shuffle2301(sums);
   std::array<float, kLanes> lanes;
   hn::StoreU(sums, kFloat, lanes.data());
-  for (int row = 0; row < rows; ++row) out[row] = lanes[size_t{4} * row];
+  Unrolled<kBlocks>([&](int64_t block) TIERLINE_LAMBDA { out[block * stride] = lanes[4 * block]; });
 }
 
-// Multiplies kSets * kBlocks rows from `row` or, if kOneRow, that row alone.
-template <class Decoder, int kMaxTokens, int kSets, bool kOneRow>
-TIERLINE_INLINE void MultiplyRowSets(const Matrix& matrix, const Work& work, int64_t row) {
-  constexpr int kVectors = Decoder::kVectors;
-  constexpr int kStepBytes = kSets * kBlocks * Decoder::kBlockBytes;
-  const int tokens = kMaxTokens == 1 ? 1 : work.tokens;
-  const int64_t blocks = matrix.shape.cols / (16 * kVectors * Decoder::kGroups);
-  const int64_t first_block = (row - matrix.first_row) * blocks;
-  const int64_t stride = kOneRow ? 0 : blocks;
-  const uint8_t* start = matrix.parts[0] + first_block * Decoder::kBlockBytes;
+// Multiplies kSets * kBlocks rows, `spacing` apart.
+template <class Decoder, int kMaxTokens, int kSets>
+TIERLINE_INLINE void MultiplyRowSets(const Matrix& matrix, const Work& work, int64_t row,
+                                     int64_t spacing) {
+  static_assert(kSets == 1 || Decoder::kIndexWords == 0);
+  using Input = GroupInput<Decoder::kVectors>;
+  const int tokens = work.tokens;
+  const uint8_t* const* inputs = work.inputs;
+  const int64_t blocks = matrix.shape.cols / (int64_t{16} * Decoder::kVectors * Decoder::kGroups);
+  const auto rows_of = [&](int part, int64_t bytes) TIERLINE_LAMBDA {
+    const uint8_t* first = matrix.parts[part] + (row - matrix.first_row) * blocks * bytes;
+    return [first, bytes, stride = spacing * blocks * bytes](int64_t set, int64_t b)
+               TIERLINE_LAMBDA { return Rows{first + set * kBlocks * stride + b * bytes, stride}; };
+  };
+  const auto codes = rows_of(0, Decoder::kBlockBytes);
+  const auto scales = rows_of(1, Decoder::kScaleBytes);
 
+  IndexPipeline<Decoder> pipeline;
   std::array<std::array<Floats, kSets>, kMaxTokens> sums;
-  for (int token = 0; token < tokens; ++token) sums[token].fill(hn::Zero(kFloat));
+  ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA { sums[token] = Zeros<kSets>(); });
   for (int64_t b = 0; b < blocks; ++b) {
-    // The rows after these are fetched in address order, which the memory system serves best.
-    for (int line = 0; line < kStepBytes; line += 64) {
-      Prefetch(start, (blocks + b) * kStepBytes + line);
+    const uint32_t* indices =
+        pipeline.Advance(b, blocks, [&](int64_t next) TIERLINE_LAMBDA { return codes(0, next); });
+    if constexpr (kMaxTokens > 1) {
+      // A batch reads its weights too slowly for the hardware to take them for streams.
+      Unrolled<kSets * kBlocks>([&](int i) TIERLINE_LAMBDA {
+        for (int line = 0; line < Decoder::kBlockBytes; line += 64)
+          Prefetch(codes(0, b).At(i), 512 + line);
+      });
     }
-    const auto decoders = [&]<int... kSet>(std::integer_sequence<int, kSet...>) TIERLINE_LAMBDA {
-      const auto rows = [&](int part, int64_t bytes, int64_t set) TIERLINE_LAMBDA {
-        return Rows{matrix.parts[part] + (first_block + b + set * kBlocks * stride) * bytes,
-                    stride * bytes};
-      };
-      return std::array{
-          Decoder{{rows(0, Decoder::kBlockBytes, kSet), rows(1, Decoder::kScaleBytes, kSet)}}...};
-    }(std::make_integer_sequence<int, kSets>());
-
-    Unrolled<Decoder::kGroups>([&](auto g) TIERLINE_LAMBDA {
-      std::array<Group<kVectors>, kSets> groups;
-      Unrolled<kSets>([&](int set)
-                          TIERLINE_LAMBDA { groups[set] = decoders[set].template Get<g>(); });
-      for (int token = 0; token < tokens; ++token) {
-        const auto* input = reinterpret_cast<const GroupInput<kVectors>*>(work.inputs[token]);
-        AddGroups<Decoder>(groups, input[b * Decoder::kGroups + g], sums[token]);
-      }
+    // For one token, nothing is gained by having more than one set in registers.
+    constexpr int kTogether = kMaxTokens == 1 ? 1 : kSets;
+    Unrolled<kSets / kTogether>([&](auto first_set) TIERLINE_LAMBDA {
+      const auto decoders = MakeArray<kTogether>([&](int set) TIERLINE_LAMBDA {
+        return Decoder{{codes(first_set + set, b), scales(first_set + set, b), indices}};
+      });
+      Unrolled<Decoder::kGroups>([&](auto g) TIERLINE_LAMBDA {
+        const auto groups = MakeArray<kTogether>(
+            [&](int set) TIERLINE_LAMBDA { return decoders[set].template Get<g>(); });
+        ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA {
+          const Input& input =
+              reinterpret_cast<const Input*>(inputs[token])[b * Decoder::kGroups + g];
+          if (kMaxTokens > 1) Prefetch(&input, kInputPrefetchBytes);
+          AddGroups<Decoder>(groups, input, &sums[token][first_set]);
+        });
+      });
     });
   }
-  for (int token = 0; token < tokens; ++token) {
+  ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA {
     Unrolled<kSets>([&](int64_t set) TIERLINE_LAMBDA {
-      StoreBlockSums(sums[token][set], kOneRow ? 1 : kBlocks,
-                     work.outputs[token] + row + set * kBlocks);
+      StoreBlockSums(sums[token][set], work.outputs[token] + row + set * kBlocks * spacing,
+                     spacing);
     });
+  });
+}
+
+// Returns the first row that is left over.
+template <class Decoder, int kMaxTokens, int kSets>
+int64_t MultiplyStreams(const Matrix& matrix, const Work& work) {
+  const int64_t spacing = (work.row_end - work.row_begin) / kSets / kBlocks;
+  for (int64_t row = work.row_begin; row < work.row_begin + spacing; ++row) {
+    MultiplyRowSets<Decoder, kMaxTokens, kSets>(matrix, work, row, spacing);
   }
+  return work.row_begin + spacing * kSets * kBlocks;
 }
 
 template <class Decoder>
 void MultiplyRows(const Matrix& matrix, const Work& work) {
+  constexpr int kSets = Decoder::kIndexWords > 0 ? 1 : kStreams / kBlocks;
   // A batch pays for loading each token's activations, so more rows share that load.
   constexpr int kBatchSets = Decoder::kVectors >= 8 ? 1 : Decoder::kVectors == 1 ? 4 : 2;
-  constexpr int64_t kBatchRows = int64_t{kBatchSets} * kBlocks;
-  int64_t row = work.row_begin;
-  if (work.tokens == 1) {
-    for (; row + kBlocks <= work.row_end; row += kBlocks) {
-      MultiplyRowSets<Decoder, 1, 1, false>(matrix, work, row);
-    }
-  } else {
-    for (; row + kBatchRows <= work.row_end; row += kBatchRows) {
-      MultiplyRowSets<Decoder, kMaxKernelTokens, kBatchSets, false>(matrix, work, row);
-    }
-  }
-  for (; row < work.row_end; ++row) {
-    MultiplyRowSets<Decoder, kMaxKernelTokens, 1, true>(matrix, work, row);
-  }
+  int64_t row = work.tokens == 1
+                    ? MultiplyStreams<Decoder, 1, kSets>(matrix, work)
+                    : MultiplyStreams<Decoder, kMaxKernelTokens, kBatchSets>(matrix, work);
+  for (; row < work.row_end; ++row)
+    MultiplyRowSets<Decoder, kMaxKernelTokens, 1>(matrix, work, row, 0);
 }
 
 template <class Decoder>

@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "kernels/codec.h"
 #include "kernels/numbers.h"
 
 #if defined(__AVX512VBMI__)
@@ -54,7 +55,37 @@ TIERLINE_INLINE void Unrolled(Body body) {
   }(std::make_integer_sequence<int, kCount>());
 }
 
-TIERLINE_INLINE void Prefetch(const uint8_t* bytes, int64_t ahead) {
+// {make(0), ..., make(kCount - 1)}, likewise.
+template <int kCount, class Make>
+TIERLINE_INLINE auto MakeArray(Make make) {
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) TIERLINE_LAMBDA {
+    return std::array<decltype(make(std::integral_constant<int, 0>())), kCount>{
+        make(std::integral_constant<int, kIndex>())...};
+  }(std::make_integer_sequence<int, kCount>());
+}
+
+template <int kCount>
+TIERLINE_INLINE std::array<Floats, kCount> Zeros() {
+  return MakeArray<kCount>([](int) TIERLINE_LAMBDA { return hn::Zero(kFloat); });
+}
+
+// Calls body(token) for each token. With kMaxTokens = 1 there is no loop, so that what the body
+// indexes by token can stay in registers.
+template <int kMaxTokens, class Body>
+TIERLINE_INLINE void ForTokens(int tokens, Body body) {
+  if constexpr (kMaxTokens == 1) {
+    body(0);
+  } else {
+    // GCC would otherwise copy the body kMaxTokens times, and overflow the instruction cache.
+#pragma GCC unroll 1
+    for (int token = 0; token < tokens; ++token) body(token);
+  }
+}
+
+// A batch has more inputs than the hardware follows.
+inline constexpr int kInputPrefetchBytes = 128;
+
+TIERLINE_INLINE void Prefetch(const void* bytes, int64_t ahead) {
   // The address may lie past the matrix, which pointer arithmetic does not allow.
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(bytes) + ahead));
@@ -91,6 +122,21 @@ TIERLINE_INLINE auto FromBlocks(Make make) {
   }
 }
 
+// The vector whose block i is the 16 bytes at address(i). Blends can use ports that inserts cannot.
+template <class Address>
+TIERLINE_INLINE Bytes LoadBlocks(Address address) {
+  Bytes bytes = hn::LoadDup128(kU8, address(0));
+  Unrolled<kBlocks - 1>([&](int i) TIERLINE_LAMBDA {
+    [[maybe_unused]] const Block block = LoadBlock(address(i + 1));
+#if TIERLINE_AVX512
+    bytes.raw = _mm512_mask_broadcast_i32x4(bytes.raw, 0xF0 << 4 * i, block.raw);
+#elif HWY_ARCH_X86
+    bytes.raw = _mm256_blend_epi32(bytes.raw, _mm256_broadcastsi128_si256(block.raw), 0xF0);
+#endif
+  });
+  return bytes;
+}
+
 // Shifts each byte right by kBits (left, if negative) and masks it.
 template <int kBits>
 TIERLINE_INLINE Bytes BitField(Bytes bytes, uint8_t mask) {
@@ -121,7 +167,7 @@ struct Rows {
   int64_t stride;
 
   TIERLINE_INLINE Bytes Load(int offset) const {
-    return FromBlocks([&](int row) TIERLINE_LAMBDA { return LoadBlock(At(row) + offset); });
+    return LoadBlocks([&](int row) TIERLINE_LAMBDA { return At(row) + offset; });
   }
 
   // Each row's F32 value in all four lanes of its block.
@@ -151,30 +197,6 @@ struct Rows {
 
   TIERLINE_INLINE const uint8_t* At(int row) const { return first + row * stride; }
 };
-
-// Eight 16-bit table entries. Each of four values, kStride apart, holds two indices.
-// Single loads beat the gather instructions, which also take only 32-bit entries.
-template <int kStride>
-TIERLINE_INLINE Block LookUpEight(const uint16_t* table, const uint32_t* index_pairs) {
-  auto entries = hn::Zero(hn::Full128<uint16_t>());
-  Unrolled<8>([&](auto lane) TIERLINE_LAMBDA {
-    constexpr int kLane = lane;
-    const uint64_t pair = index_pairs[ptrdiff_t{kLane / 2} * kStride];
-    const uint16_t* entry = table + (kLane % 2 == 0 ? pair & 0xFFFF : pair >> 16);
-#if HWY_ARCH_X86
-    entries.raw = _mm_insert_epi16(entries.raw, *entry, kLane);
-#else
-    entries.raw = vld1q_lane_u16(entry, entries.raw, kLane);
-#endif
-  });
-  return hn::BitCast(kBlockTag, entries);
-}
-
-// Stops the compiler from replacing loads of `stored` by slower extractions from registers.
-template <class T>
-TIERLINE_INLINE void KeepInMemory(T& stored) {
-  asm("" : "+m"(stored));
-}
 
 // As a code range: any int8_t. Other ranges are 0 .. kMaxCode.
 inline constexpr int kSignedCodes = -1;

@@ -4,12 +4,13 @@
 // A decoder provides:
 //   kTileBytes, kMaxCode, kZero   a weight is (code - kZero) * TileScale * Unit
 //   kColumns                      the column behind each of a row's 16 codes
-//   Decoder(const Matrix&), Tile Decode(const uint8_t*), TileScale(band, tile), Unit()
+//   Decoder(const Matrix&), TileScale(band, tile), Unit()
+//   Decode(codes, indices)        returns a Tile
+//   kIndexWords, Stage            if it looks codes up: Stage(codes, uint32_t*) writes `indices`
 #pragma once
 
-#include <algorithm>
-
 #include "kernels/codec.h"
+#include "kernels/cpu/look_up.h"
 #include "kernels/cpu/quantise.h"
 #include "kernels/cpu/simd.h"
 
@@ -48,67 +49,80 @@ void PrepareTiles(const float* x, int64_t cols, uint8_t* input) {
   }
 }
 
-using BandSums = std::array<Floats, kPasses>;
-
 template <int kMaxCode>
-TIERLINE_INLINE void AddTile(const Tile& tile, float tile_scale, const TileInput& input,
-                             BandSums& sums) {
+TIERLINE_INLINE void AddTile(const Tile& tile, Floats tile_scale, const TileInput& input,
+                             Floats* sums) {
   Quads x;
   Unrolled<4>([&](int q)
                   TIERLINE_LAMBDA { x[q] = hn::BitCast(kU8, hn::Set(kU32, input.quads[q])); });
-  const Floats scale = hn::Set(kFloat, input.scale) * hn::Set(kFloat, tile_scale);
+  const Floats scale = hn::Set(kFloat, input.scale) * tile_scale;
   Unrolled<kPasses>([&](int pass) TIERLINE_LAMBDA {
     const Ints dot = Dot<kMaxCode>(tile[pass], x, hn::Set(kI32, input.offset));
     sums[pass] = hn::MulAdd(hn::ConvertTo(kFloat, dot), scale, sums[pass]);
   });
 }
 
-// With kMaxTokens = 1 the sums stay in registers.
-template <class Decoder, int kMaxTokens>
-void MultiplyBands(const Matrix& matrix, const Work& work) {
+// Multiplies kBands bands of 16 rows in step, `spacing` bands apart.
+template <class Decoder, int kMaxTokens, int kBands>
+TIERLINE_INLINE void MultiplyBands(const Decoder& decoder, const Matrix& matrix, const Work& work,
+                                   int64_t band, int64_t spacing) {
+  static_assert(kBands == 1 || Decoder::kIndexWords == 0);
   constexpr int kPrefetchBytes = 2048;
-  const Decoder decoder(matrix);
-  const int tokens = kMaxTokens == 1 ? 1 : work.tokens;
+  const int tokens = work.tokens;
+  const uint8_t* const* inputs = work.inputs;
   const int64_t tiles = matrix.shape.cols / 16;
-  const uint8_t* codes =
-      matrix.parts[0] + (work.row_begin - matrix.first_row) / 16 * tiles * Decoder::kTileBytes;
+  const uint8_t* first =
+      matrix.parts[0] + (band - matrix.first_row / 16) * tiles * Decoder::kTileBytes;
 
-  for (int64_t band = work.row_begin / 16; band < work.row_end / 16; ++band) {
-    std::array<BandSums, kMaxTokens> sums;
-    for (int token = 0; token < tokens; ++token) sums[token].fill(hn::Zero(kFloat));
-    for (int64_t b = 0; b < tiles; ++b, codes += Decoder::kTileBytes) {
-      for (int line = 0; line < Decoder::kTileBytes; line += 64) {
+  IndexPipeline<Decoder> pipeline;
+  std::array<std::array<Floats, kBands * kPasses>, kMaxTokens> sums;
+  ForTokens<kMaxTokens>(
+      tokens, [&](int token) TIERLINE_LAMBDA { sums[token] = Zeros<kBands * kPasses>(); });
+  for (int64_t b = 0; b < tiles; ++b) {
+    const uint32_t* indices = pipeline.Advance(
+        b, tiles, [&](int64_t next) TIERLINE_LAMBDA { return first + next * Decoder::kTileBytes; });
+    Unrolled<kBands>([&](int64_t i) TIERLINE_LAMBDA {
+      const uint8_t* codes = first + (i * spacing * tiles + b) * Decoder::kTileBytes;
+      for (int line = 0; kBands == 1 && line < Decoder::kTileBytes; line += 64)
         Prefetch(codes, kPrefetchBytes + line);
-      }
-      const Tile tile = decoder.Decode(codes);
-      const float tile_scale = decoder.TileScale(band, b);
-      for (int token = 0; token < tokens; ++token) {
-        const auto* input = reinterpret_cast<const TileInput*>(work.inputs[token]);
-        AddTile<Decoder::kMaxCode>(tile, tile_scale, input[b], sums[token]);
-      }
-    }
-    for (int token = 0; token < tokens; ++token) {
-      Unrolled<kPasses>([&](int64_t pass) TIERLINE_LAMBDA {
-        hn::StoreU(sums[token][pass] * hn::Set(kFloat, decoder.Unit()), kFloat,
-                   work.outputs[token] + 16 * band + pass * kLanes);
+      const Tile tile = decoder.Decode(codes, indices);
+      const Floats tile_scale = hn::Set(kFloat, decoder.TileScale(band + i * spacing, b));
+      ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA {
+        const auto* input = reinterpret_cast<const TileInput*>(inputs[token]);
+        if (kMaxTokens > 1) Prefetch(input + b, kInputPrefetchBytes);
+        AddTile<Decoder::kMaxCode>(tile, tile_scale, input[b], &sums[token][i * kPasses]);
       });
-    }
+    });
   }
+  ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA {
+    Unrolled<kBands * kPasses>([&](int64_t i) TIERLINE_LAMBDA {
+      hn::StoreU(sums[token][i] * hn::Set(kFloat, decoder.Unit()), kFloat,
+                 work.outputs[token] + 16 * (band + i / kPasses * spacing) + i % kPasses * kLanes);
+    });
+  });
 }
 
-template <class Decoder>
+template <class Decoder, int kBands>
 void MultiplyTiles(const Matrix& matrix, const Work& work) {
-  if (work.tokens == 1) {
-    MultiplyBands<Decoder, 1>(matrix, work);
-  } else {
-    MultiplyBands<Decoder, kMaxKernelTokens>(matrix, work);
+  const Decoder decoder(matrix);
+  const int64_t first = work.row_begin / 16;
+  const int64_t spacing = work.tokens == 1 ? (work.row_end / 16 - first) / kBands : 0;
+  for (int64_t band = first; band < first + spacing; ++band) {
+    MultiplyBands<Decoder, 1, kBands>(decoder, matrix, work, band, spacing);
+  }
+  for (int64_t band = first + spacing * kBands; band < work.row_end / 16; ++band) {
+    MultiplyBands<Decoder, kMaxKernelTokens, 1>(decoder, matrix, work, band, 0);
   }
 }
 
-template <class Decoder>
+template <class Decoder, int kBands = 1>
 constexpr CpuKernel TileKernel() {
-  return {TileInputBytes, PrepareTiles<Decoder::kZero, Decoder::kColumns>, MultiplyTiles<Decoder>};
+  return {TileInputBytes, PrepareTiles<Decoder::kZero, Decoder::kColumns>,
+          MultiplyTiles<Decoder, kBands>};
 }
+
+template <class Unpacked>
+inline constexpr CpuKernel kUnpackedTileKernel = TileKernel<Unpacked, kStreams>();
 
 // `Unpacked` is a decoder too, with `static void Encode(const Tile&, uint8_t*)`.
 template <class Decoder, class Unpacked>
@@ -121,11 +135,12 @@ constexpr CpuKernel UnpackableTileKernel() {
     const Decoder decoder(matrix);
     const uint8_t* codes = RowData(matrix, 0, row_begin);
     for (int64_t b = 0; b < (row_end - row_begin) / 16 * (matrix.shape.cols / 16); ++b) {
-      Unpacked::Encode(decoder.Decode(codes + b * Decoder::kTileBytes),
-                       out + b * Unpacked::kTileBytes);
+      std::array<uint32_t, Decoder::kIndexWords> indices;
+      Decoder::Stage(codes + b * Decoder::kTileBytes, indices.data());
+      Unpacked::Encode(decoder.Decode(codes, indices.data()), out + b * Unpacked::kTileBytes);
     }
   };
-  kernel.multiply_unpacked = MultiplyTiles<Unpacked>;
+  kernel.unpacked = &kUnpackedTileKernel<Unpacked>;
   return kernel;
 }
 

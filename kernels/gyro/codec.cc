@@ -18,6 +18,15 @@ constexpr std::array<uint16_t, 2048> kGyroBytePairs = [] {
   return pairs;
 }();
 
+constexpr std::array<uint32_t, 32768> kGyroByteQuads = [] {
+  std::array<uint32_t, 32768> quads{};
+  for (uint32_t state = 0; state < quads.size(); ++state) {
+    const auto [first, second] = GyroPoints(state);
+    quads[state] = kGyroBytePairs[first] | uint32_t{kGyroBytePairs[second]} << 16;
+  }
+  return quads;
+}();
+
 namespace {
 
 constexpr auto kValues = [] {
@@ -34,9 +43,7 @@ void DecodeBlock(const uint8_t* block, float* out) {
     uint32_t window = 0;
     for (int nth = 0; nth < 3; ++nth)
       window |= uint32_t{block[2 + Layout::WindowByte(step, nth)]} << 8 * nth;
-    const uint32_t hash =
-        (window >> Layout::LowestBit(step) % 8 & kGyroStateMask) * kGyroMultiplier;
-    const std::array<size_t, 2> points = {hash >> 21, hash >> 10 & 2047};
+    const auto points = GyroPoints(window >> Layout::LowestBit(step) % 8 & kGyroStateMask);
     for (int i = 0; i < Layout::kWeights; ++i) *out++ = scale * kValues[2 * points[i / 2] + i % 2];
   }
 }

@@ -21,6 +21,11 @@ extern const Codec kTqp7;
 inline constexpr uint32_t kGyroMultiplier = 0x9E3779B1;
 inline constexpr uint32_t kGyroStateMask = 0x7FFF;
 
+TIERLINE_INLINE constexpr std::array<size_t, 2> GyroPoints(uint32_t state) {
+  const uint32_t hash = state * kGyroMultiplier;
+  return {hash >> 21, hash >> 10 & 2047};
+}
+
 // The payload is one integer, and step 0 owns its top bits.
 template <int kStepBits, int kWeightsPerStep>
 struct GyroLayout {
@@ -52,6 +57,7 @@ extern const std::array<uint16_t, 4096> kGyroCodebook;
 // The fast kernels round the codebook to signed bytes in units of kGyroUnit, a point to an entry.
 inline constexpr float kGyroUnit = 3.984375F / 127;
 extern const std::array<uint16_t, 2048> kGyroBytePairs;
+extern const std::array<uint32_t, 32768> kGyroByteQuads;  // Both points, by state.
 
 using GyroKernels = std::array<CpuKernel, 8>;
 TIERLINE_DECLARE_PER_ISA(GyroKernels, kGyroKernels);

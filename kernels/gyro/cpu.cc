@@ -19,6 +19,7 @@ struct Unpacked : ScaledBytes<8> {
 template <class Layout>
 struct Decoder : RowDecoder {
   static constexpr int kVectors = 8;
+  static constexpr int kIndexWords = 8 * kLanes;
   static constexpr int kPayload = Layout::kPayloadBytes;
   static constexpr int kBlockBytes = 2 + kPayload;
 
@@ -29,9 +30,9 @@ struct Decoder : RowDecoder {
     return first_step == 0 ? kPayload - 8 : std::min(low / 8 * 8, kPayload - 16);
   }
 
-  // The hashes of steps kFirst .. kFirst + 3.
+  // The states of steps kFirst .. kFirst + 3.
   template <int kFirst>
-  TIERLINE_INLINE Dwords Hashes() const {
+  TIERLINE_INLINE static Dwords States(const Rows& rows) {
     constexpr int kStart = SourceStart(kFirst);
     static constexpr auto kIndices = [] {
       std::array<uint8_t, 16> indices{};
@@ -48,40 +49,52 @@ struct Decoder : RowDecoder {
     constexpr uint32_t kPhase = (Layout::LowestBit(kFirst) - Layout::LowestBit(0)) & 7;
 
     const Bytes source =
-        kFirst != 0 ? codes.Load(2 + kStart) : FromBlocks([&](int row) TIERLINE_LAMBDA {
-          return LoadAroundRing<8>(codes.At(row) + 2, codes.At(row) + kBlockBytes);
+        kFirst != 0 ? rows.Load(2 + kStart) : FromBlocks([&](int row) TIERLINE_LAMBDA {
+          return LoadAroundRing<8>(rows.At(row) + 2, rows.At(row) + kBlockBytes);
         });
     const Dwords windows =
         hn::BitCast(kU32, hn::TableLookupBytes(source, hn::LoadDup128(kU8, kIndices.data())));
     const Dwords states = windows >> (hn::LoadDup128(kU32, kShifts.data()) ^ hn::Set(kU32, kPhase));
-    return (states & hn::Set(kU32, kGyroStateMask)) * hn::Set(kU32, kGyroMultiplier);
+    return states & hn::Set(kU32, kGyroStateMask);
   }
 
-  // In each lane, the two points that give four columns of vector kVector.
-  template <int kVector>
-  TIERLINE_INLINE Dwords Points() const {
-    if constexpr (Layout::kWeights == 4) {
-      const Dwords hashes = Hashes<4 * kVector>();
-      return hn::ShiftRight<21>(hashes) | (hn::ShiftLeft<6>(hashes) & hn::Set(kU32, 2047 << 16));
-    } else {
-      const Dwords low = hn::ShiftRight<21>(Hashes<8 * kVector>());
-      const Dwords high = hn::ShiftRight<21>(Hashes<8 * kVector + 4>());
-      return hn::BitCast(kU32, NarrowInBlocks(low, high));
-    }
+  // A quad type's state can also index a 128 KiB table of whole steps. That takes half the loads
+  // but misses the first-level cache, so mixing the two ways is faster than either.
+  TIERLINE_INLINE static constexpr bool IsByState(int vector) {
+    return Layout::kWeights == 4 && vector % 4 < 2;
+  }
+
+  // Each lane gets the two points that give four columns of a vector, or two states.
+  TIERLINE_INLINE static void Stage(const Rows& rows, uint32_t* indices) {
+    const Dwords multiplier = hn::Set(kU32, kGyroMultiplier);
+    Unrolled<8>([&](auto v) TIERLINE_LAMBDA {
+      Dwords pairs;
+      if constexpr (Layout::kWeights == 2) {
+        pairs = hn::BitCast(
+            kU32, NarrowInBlocks(hn::ShiftRight<21>(States<8 * v>(rows) * multiplier),
+                                 hn::ShiftRight<21>(States<8 * v + 4>(rows) * multiplier)));
+      } else if constexpr (!IsByState(v)) {
+        const Dwords hashes = States<4 * v>(rows) * multiplier;
+        pairs = hn::ShiftRight<21>(hashes) | (hn::ShiftLeft<6>(hashes) & hn::Set(kU32, 2047 << 16));
+      } else if constexpr (v % 2 == 0) {
+        pairs = hn::BitCast(kU32, NarrowInBlocks(States<4 * v>(rows), States<4 * v + 4>(rows)));
+      } else {
+        return;
+      }
+      hn::StoreU(pairs, kU32, indices + v * kLanes);
+    });
   }
 
   template <int kGroup>
   TIERLINE_INLINE Group<8> Get() const {
-    std::array<std::array<uint32_t, kLanes>, 8> points;
-    Unrolled<8>([&](auto v) TIERLINE_LAMBDA { hn::StoreU(Points<v>(), kU32, points[v].data()); });
-    KeepInMemory(points);
-    Group<8> group{{}, codes.SpreadHalf(0) * hn::Set(kFloat, kGyroUnit)};
-    Unrolled<8>([&](int v) TIERLINE_LAMBDA {
-      group.codes[v] = FromBlocks([&](size_t row) TIERLINE_LAMBDA {
-        return LookUpEight<1>(kGyroBytePairs.data(), &points[v][4 * row]);
+    const auto look_up = [&](auto v) TIERLINE_LAMBDA {
+      return FromBlocks([&](size_t row) TIERLINE_LAMBDA {
+        return IsByState(v) ? LookUp<1>(kGyroByteQuads.data(),
+                                        indices + v / 2 * 2 * kLanes + 4 * row + v % 2 * 2)
+                            : LookUp<1>(kGyroBytePairs.data(), indices + v * kLanes + 4 * row);
       });
-    });
-    return group;
+    };
+    return {MakeArray<8>(look_up), codes.SpreadHalf(0) * hn::Set(kFloat, kGyroUnit)};
   }
 };
 
@@ -91,8 +104,10 @@ void Unpack(const Matrix& matrix, int64_t row_begin, int64_t row_end, uint8_t* o
   const uint8_t* block = RowData(matrix, 0, row_begin);
   for (int64_t left = (row_end - row_begin) * (matrix.shape.cols / 128); left > 0;) {
     const int count = left >= kBlocks ? kBlocks : 1;
-    const Packed decoder{{{block, count == 1 ? 0 : Packed::kBlockBytes}, {}}};
-    const Group<8> group = decoder.template Get<0>();
+    const Rows rows{block, count == 1 ? 0 : Packed::kBlockBytes};
+    std::array<uint32_t, Packed::kIndexWords> indices;
+    Packed::Stage(rows, indices.data());
+    const Group<8> group = Packed{{rows, {}, indices.data()}}.template Get<0>();
     for (int64_t i = 0; i < count; ++i, --left, block += Packed::kBlockBytes) {
       std::memcpy(out, block, 2);
       out += 2;
@@ -104,6 +119,8 @@ void Unpack(const Matrix& matrix, int64_t row_begin, int64_t row_end, uint8_t* o
   }
 }
 
+constexpr CpuKernel kUnpackedKernel = RowKernel<Unpacked>();
+
 int64_t UnpackedBytes(const Shape& shape) {
   return shape.rows * (shape.cols / 128) * Unpacked::kBlockBytes;
 }
@@ -114,7 +131,7 @@ constexpr GyroKernels kGyroKernels = ForGyroLayouts([]<class Layout>(Layout) {
   CpuKernel kernel = RowKernel<Decoder<Layout>>();
   kernel.unpacked_bytes = UnpackedBytes;
   kernel.unpack = Unpack<Decoder<Layout>>;
-  kernel.multiply_unpacked = MultiplyRows<Unpacked>;
+  kernel.unpacked = &kUnpackedKernel;
   return kernel;
 });
 

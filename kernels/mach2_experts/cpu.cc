@@ -9,6 +9,7 @@ class ExpertScales {
  public:
   static constexpr int kMaxCode = 15;
   static constexpr int kZero = 8;
+  static constexpr int kIndexWords = 0;
   static constexpr const ColumnOrder& kColumns = kEvenThenOdd;
 
   explicit ExpertScales(const Matrix& matrix)
@@ -36,7 +37,7 @@ class HashDecoder : public ExpertScales {
 
   explicit HashDecoder(const Matrix& matrix) : HashDecoder(matrix, RateTables(matrix).hash) {}
 
-  TIERLINE_INLINE Tile Decode(const uint8_t* codes) const {
+  TIERLINE_INLINE Tile Decode(const uint8_t* codes, const uint32_t* /*indices*/) const {
     Tile tile;
     Unrolled<2 * kPasses>([&](auto i) TIERLINE_LAMBDA {
       const Words states = TileStates<kRate, kTileBytes>::template Get<i / 2, i % 2>(codes);
@@ -86,20 +87,22 @@ template <int kRate>
 class TableDecoder : public ExpertScales {
  public:
   static constexpr int kTileBytes = 8 * kRate;
+  static constexpr int kIndexWords = 32;
 
   explicit TableDecoder(const Matrix& matrix)
       : ExpertScales(matrix), table_(RateTables(matrix).states.data()) {}
 
-  TIERLINE_INLINE Tile Decode(const uint8_t* codes) const {
-    std::array<std::array<uint32_t, kLanes>, size_t{2} * kPasses> states;
+  TIERLINE_INLINE static void Stage(const uint8_t* codes, uint32_t* states) {
     Unrolled<2 * kPasses>([&](auto i) TIERLINE_LAMBDA {
       const Words pairs = TileStates<kRate, kTileBytes>::template Get<i / 2, i % 2>(codes);
-      hn::StoreU(hn::BitCast(kU32, pairs), kU32, states[i].data());
+      hn::StoreU(hn::BitCast(kU32, pairs), kU32, states + i * kLanes);
     });
-    KeepInMemory(states);
+  }
+
+  TIERLINE_INLINE Tile Decode(const uint8_t* /*codes*/, const uint32_t* states) const {
     return FromEntries([&](size_t i) TIERLINE_LAMBDA {
       return FromBlocks([&](size_t block) TIERLINE_LAMBDA {
-        return LookUpEight<1>(table_, &states[i][4 * block]);
+        return LookUp<1>(table_, states + i * kLanes + 4 * block);
       });
     });
   }
@@ -120,7 +123,7 @@ struct Nibbles : ExpertScales {
     });
   }
 
-  TIERLINE_INLINE static Tile Decode(const uint8_t* codes) {
+  TIERLINE_INLINE static Tile Decode(const uint8_t* codes, const uint32_t* /*indices*/) {
     return FromEntries([&](size_t i)
                            TIERLINE_LAMBDA { return hn::LoadU(kU8, codes + i * kBytes); });
   }

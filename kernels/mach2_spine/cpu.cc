@@ -8,6 +8,7 @@ namespace {
 struct Lattice {
   static constexpr int kMaxCode = 2 * kSpineZero;
   static constexpr int kZero = kSpineZero;
+  static constexpr int kIndexWords = 0;
 
   explicit Lattice(const Matrix& matrix)
       : tables(*static_cast<const SpineTables*>(matrix.tables)) {}
@@ -34,7 +35,7 @@ class Decoder : public Lattice {
     });
   }
 
-  TIERLINE_INLINE Tile Decode(const uint8_t* codes) const {
+  TIERLINE_INLINE Tile Decode(const uint8_t* codes, const uint32_t* /*indices*/) const {
     Tile tile;
     Unrolled<2>([&](auto half) TIERLINE_LAMBDA {
       constexpr __mmask64 kOddBytes = 0xAAAAAAAAAAAAAAAA;
@@ -89,62 +90,61 @@ struct Decoder : Lattice {
   using Lattice::Lattice;
   static constexpr int kTileBytes = kSpineTileBytes;
   static constexpr const ColumnOrder& kColumns = kInOrder;
+  static constexpr int kIndexWords = 64;
 
-  TIERLINE_INLINE Tile Decode(const uint8_t* codes) const {
-    std::array<std::array<uint32_t, 32>, 2> indices;  // By pair, then by quartet.
+  // The indices go by pair of states, then by quartet.
+  TIERLINE_INLINE static void Stage(const uint8_t* codes, uint32_t* indices) {
     Unrolled<4 * kPasses>([&](auto i) TIERLINE_LAMBDA {
       const Words states = TileStates<8, kTileBytes>::Get<i / 2, i % 2>(codes);
       hn::StoreU(hn::BitCast(kU32, hn::ShiftRight<6>(Scramble(states))), kU32,
-                 &indices[i % 2][i / 2 * kLanes]);
+                 indices + i % 2 * 32 + i / 2 * kLanes);
     });
-    KeepInMemory(indices);
+  }
+
+  TIERLINE_INLINE Tile Decode(const uint8_t* /*codes*/, const uint32_t* indices) const {
     Tile tile;
     Unrolled<4 * kPasses>([&](size_t i) TIERLINE_LAMBDA {
       tile[i / 4][i % 4] = FromBlocks([&](size_t block) TIERLINE_LAMBDA {
         const size_t row = i / 4 * kLanes + 4 * block;
-        return LookUpEight<2>(tables.code_pairs.data(), &indices[i % 2][2 * row + i % 4 / 2]);
+        return LookUp<2>(tables.code_pairs.data(), indices + i % 2 * 32 + 2 * row + i % 4 / 2);
       });
     });
     return tile;
   }
 };
 
-// 6.5 bits a weight. Each pass stores three vectors of six-bit codes, whose spare bits hold the
-// fourth. A seventh bit, which only the even columns need (for -32 negated), follows at the end.
+// Seven bits a weight. Even columns keep a byte, because -32 negated makes 65 codes. Of every four
+// vectors of odd columns, the last is kept in the spare bits of the other three.
 struct Unpacked : Lattice {
   using Lattice::Lattice;
-  static constexpr int kTopBits = 192;
-  static constexpr int kTileBytes = kTopBits + 16;
-  static constexpr hn::Rebind<uint8_t, hn::DFromV<Words> > kHalfTag{};
+  static constexpr int kTileBytes = 224;
+  static constexpr ColumnOrder kColumns = {0, 4, 2, 6, 1, 5, 3, 7, 8, 12, 10, 14, 9, 13, 11, 15};
 
   TIERLINE_INLINE static void Encode(const Tile& tile, uint8_t* out) {
-    Unrolled<3 * kPasses>([&](auto i) TIERLINE_LAMBDA {
-      const Quads& quads = tile[i / 3];
-      hn::StoreU(BitField<0>(quads[i % 3], 63) | BitField<i % 3 * 2 - 6>(quads[3], 0xC0), kU8,
-                 out + i * kBytes);
-    });
     Unrolled<kPasses / 2>([&](size_t half) TIERLINE_LAMBDA {
-      Bytes top = hn::Zero(kU8);
-      Unrolled<8>([&](auto bit) TIERLINE_LAMBDA {
-        top |= BitField<6 - bit>(tile[2 * half + bit / 4][bit % 4], 1 << bit);
+      const auto columns = [&](size_t i, bool odd) TIERLINE_LAMBDA {
+        const Words low = hn::BitCast(kU16, tile[2 * half + i / 2][i % 2 * 2]);
+        const Words high = hn::BitCast(kU16, tile[2 * half + i / 2][i % 2 * 2 + 1]);
+        return odd ? hn::OddEven(hn::BitCast(kU8, high), hn::BitCast(kU8, hn::ShiftRight<8>(low)))
+                   : hn::OddEven(hn::BitCast(kU8, hn::ShiftLeft<8>(high)), hn::BitCast(kU8, low));
+      };
+      Unrolled<7>([&](auto v) TIERLINE_LAMBDA {
+        Bytes stored = columns(v / 2, v % 2 == 1);
+        if constexpr (v % 2 == 1) stored |= BitField<v - 7>(columns(3, true), 0xC0);
+        hn::StoreU(stored, kU8, out + (7 * half + v) * kBytes);
       });
-      hn::StoreU(hn::TruncateTo(kHalfTag, hn::BitCast(kU16, top)), kHalfTag,
-                 out + kTopBits + half * kBytes / 2);
     });
   }
 
-  TIERLINE_INLINE static Tile Decode(const uint8_t* codes) {
+  TIERLINE_INLINE static Tile Decode(const uint8_t* codes, const uint32_t* /*indices*/) {
     Tile tile;
-    Unrolled<4 * kPasses>([&](auto i) TIERLINE_LAMBDA {
-      const auto stored = [&](int64_t v) TIERLINE_LAMBDA {
-        return hn::LoadU(kU8, codes + (i / 4 * 3 + v) * kBytes);
-      };
-      const Bytes low = i % 4 < 3 ? BitField<0>(stored(i % 4), 63)
-                                  : BitField<6>(stored(0), 3) | BitField<4>(stored(1), 12) |
-                                        BitField<2>(stored(2), 48);
-      const Words top =
-          hn::PromoteTo(kU16, hn::LoadU(kHalfTag, codes + kTopBits + i / 8 * kBytes / 2));
-      tile[i / 4][i % 4] = low | BitField<i % 8 - 6>(hn::BitCast(kU8, top), 64);
+    Unrolled<kPasses / 2>([&](size_t half) TIERLINE_LAMBDA {
+      const auto v = MakeArray<7>([&](size_t i) TIERLINE_LAMBDA {
+        return hn::LoadU(kU8, codes + (7 * half + i) * kBytes);
+      });
+      tile[2 * half] = {v[0], BitField<0>(v[1], 63), v[2], BitField<0>(v[3], 63)};
+      tile[2 * half + 1] = {v[4], BitField<0>(v[5], 63), v[6],
+                            BitField<6>(v[1], 3) | BitField<4>(v[3], 12) | BitField<2>(v[5], 48)};
     });
     return tile;
   }

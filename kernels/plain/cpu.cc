@@ -4,7 +4,6 @@
 namespace tierline::TIERLINE_ISA {
 namespace {
 
-constexpr int kRowsAtOnce = 4;
 // As many sums as fit beside their operands, in 16 registers or in 32.
 constexpr int kTokensAtOnce = kBytes == 32 ? 3 : 5;
 
@@ -26,9 +25,9 @@ Floats LoadTail(const uint8_t* bytes, int64_t count) {
 }
 
 template <class Stored, int kRows, int kTokens>
-void MultiplyPatch(const Matrix& matrix, const Work& work, int64_t row, int token) {
+void MultiplyPatch(const Matrix& matrix, const Work& work, int64_t row, int64_t spacing,
+                   int token) {
   constexpr int64_t kSize = sizeof(Stored);
-  constexpr int kStepBytes = kRows * kLanes * kSize;
   const int64_t cols = matrix.shape.cols;
   const uint8_t* weights = matrix.parts[0] + (row - matrix.first_row) * cols * kSize;
 
@@ -40,15 +39,18 @@ void MultiplyPatch(const Matrix& matrix, const Work& work, int64_t row, int toke
     Unrolled<kTokens>([&](int t)
                           TIERLINE_LAMBDA { x[t] = load_input(work.inputs[token + t] + 4 * col); });
     Unrolled<kRows>([&](int r) TIERLINE_LAMBDA {
-      const Floats w = load_weights(weights + (r * cols + col) * kSize);
+      const Floats w = load_weights(weights + (r * spacing * cols + col) * kSize);
       Unrolled<kTokens>([&](int t)
                             TIERLINE_LAMBDA { sums[r][t] = hn::MulAdd(w, x[t], sums[r][t]); });
     });
   };
   int64_t col = 0;
   for (; col + kLanes <= cols; col += kLanes) {
-    for (int line = 0; token == 0 && line < kStepBytes; line += 64) {
-      Prefetch(weights, kRows * (cols + col) * kSize + line);
+    if (kTokens > 1 && token == 0) {
+      // A batch reads in bursts, which the hardware does not take for streams.
+      Unrolled<kRows>([&](int r) TIERLINE_LAMBDA {
+        Prefetch(weights, ((r * spacing + 1) * cols + col) * kSize);
+      });
     }
     add(
         col, [](const uint8_t* at) TIERLINE_LAMBDA { return LoadValues<float>(at); },
@@ -60,30 +62,32 @@ void MultiplyPatch(const Matrix& matrix, const Work& work, int64_t row, int toke
         [&](const uint8_t* at) TIERLINE_LAMBDA { return LoadTail<Stored>(at, cols - col); });
   }
   Unrolled<kRows * kTokens>([&](int i) TIERLINE_LAMBDA {
-    work.outputs[token + i % kTokens][row + i / kTokens] =
+    work.outputs[token + i % kTokens][row + i / kTokens * spacing] =
         hn::GetLane(hn::SumOfLanes(kFloat, sums[i / kTokens][i % kTokens]));
   });
 }
 
 template <class Stored, int kRows>
-void MultiplyRows(const Matrix& matrix, const Work& work, int64_t row) {
+void MultiplyRows(const Matrix& matrix, const Work& work, int64_t row, int64_t spacing) {
   int token = 0;
   for (; token + kTokensAtOnce <= work.tokens; token += kTokensAtOnce) {
-    MultiplyPatch<Stored, kRows, kTokensAtOnce>(matrix, work, row, token);
+    MultiplyPatch<Stored, kRows, kTokensAtOnce>(matrix, work, row, spacing, token);
   }
   for (; token + 2 <= work.tokens; token += 2) {
-    MultiplyPatch<Stored, kRows, 2>(matrix, work, row, token);
+    MultiplyPatch<Stored, kRows, 2>(matrix, work, row, spacing, token);
   }
-  if (token < work.tokens) MultiplyPatch<Stored, kRows, 1>(matrix, work, row, token);
+  if (token < work.tokens) MultiplyPatch<Stored, kRows, 1>(matrix, work, row, spacing, token);
 }
 
 template <class Stored>
 void Multiply(const Matrix& matrix, const Work& work) {
-  int64_t row = work.row_begin;
-  for (; row + kRowsAtOnce <= work.row_end; row += kRowsAtOnce) {
-    MultiplyRows<Stored, kRowsAtOnce>(matrix, work, row);
+  const int64_t spacing = (work.row_end - work.row_begin) / kStreams;
+  for (int64_t row = work.row_begin; row < work.row_begin + spacing; ++row) {
+    MultiplyRows<Stored, kStreams>(matrix, work, row, spacing);
   }
-  for (; row < work.row_end; ++row) MultiplyRows<Stored, 1>(matrix, work, row);
+  for (int64_t row = work.row_begin + kStreams * spacing; row < work.row_end; ++row) {
+    MultiplyRows<Stored, 1>(matrix, work, row, 0);
+  }
 }
 
 }  // namespace

@@ -1,0 +1,28 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("TIERLINE_BUILD", ROOT / "build"))
+DATA = Path(os.environ.get("TIERLINE_TEST_DATA", ROOT.parent / "shared/data"))
+SMALL = ("--layers", 2, "--experts", 48, "--vocab", 1000, "--table-rows", 5000)
+
+
+def run(*args, status=0):
+    done = subprocess.run([BUILD / "tierline", *map(str, args)], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def report(*args):
+    return json.loads(run(*args, "--json").stdout)
+
+
+@pytest.fixture(scope="session")
+def mach2(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "mach2.gguf"
+    run("synth", "mach2", *SMALL, "-o", path)
+    return path

@@ -1,0 +1,40 @@
+// A reader that does what the real ones may: finishes late, out of order, short, or not at all.
+#pragma once
+
+#include <absl/synchronization/mutex.h>
+
+#include <functional>
+#include <vector>
+
+#include "io/reader.h"
+#include "kernels/random.h"
+
+namespace tierline {
+
+// Poisons each buffer when its read starts, and fills it only when the read is reaped.
+class UnrulyReader final : public Reader {
+ public:
+  // Returns an errno for a read that is to fail, or 0.
+  using Fault = std::function<int(const ReadOp&)>;
+
+  explicit UnrulyReader(uint64_t seed) : random_(seed) {}
+
+  void SetFault(Fault fault);
+  // Until this is undone, reads end only for a caller that waits.
+  void SetStalled(bool stalled);
+  std::vector<ReadOp> started();
+
+  std::string_view name() const override { return "unruly"; }
+  void Submit(std::span<const ReadOp> reads, std::vector<ReadResult>& refused) override;
+  void Reap(bool wait, std::vector<ReadResult>& ended) override;
+
+ private:
+  absl::Mutex mutex_;
+  Random random_ ABSL_GUARDED_BY(mutex_);
+  Fault fault_ ABSL_GUARDED_BY(mutex_);
+  bool stalled_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<ReadOp> started_ ABSL_GUARDED_BY(mutex_);
+  std::vector<ReadOp> running_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace tierline

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Usage: lint.sh BUILD_FOLDER, with the linters on PATH.
+set -euo pipefail
+
+build=$1
+sources() { git ls-files -z --cached --others --exclude-standard "$@"; }
+
+sources '*.h' '*.hpp' '*.c' '*.cc' | xargs -0 clang-format --dry-run --Werror
+ruff format --check --quiet .
+ruff check --quiet .
+mypy
+
+# Clang does not know GCC's scheduling options.
+mkdir -p "$build/lint"
+sed -E 's/ -f(no-)?(schedule-insns|sched-pressure|tree-reassoc)//g' \
+  "$build/compile_commands.json" >"$build/lint/compile_commands.json"
+sources '*.c' '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$build/lint" 2>&1 |
+  { grep -v ' generated\.$' || true; }
+echo "clang-format, ruff, mypy and clang-tidy found nothing."
