@@ -87,7 +87,7 @@ class Assembler {
     }
     weight.rows = elements / count / weight.cols;
     weight.file_bytes = tensor.extent.bytes;
-    if (weight.place.expert >= 0) return Stack(std::move(weight), tensor.extent);
+    if (weight.place.expert >= 0) return Stack(weight, tensor.extent);
     if (weight.cols % tensor.type->block_cols != 0)
       return BadFile("'%s' cannot be split by expert", Printable(tensor.name));
 
@@ -98,7 +98,7 @@ class Assembler {
   }
 
   // Gathers one expert's tensor into the weight that holds that projection of the whole layer.
-  absl::Status Stack(Weight one, const Extent& extent) {
+  absl::Status Stack(const Weight& one, const Extent& extent) {
     const int expert = one.place.expert;
     const auto [slot, is_new] = stacks_.try_emplace(one.place.stacked_name, weights_.size());
     if (is_new)

@@ -9,6 +9,10 @@ add_library(tierline_kernels STATIC ${portable_sources})
 target_link_libraries(tierline_kernels PUBLIC tierline_options)
 # Fusing a multiplication and an addition in one place and not in another would change bits.
 target_compile_options(tierline_kernels PRIVATE -ffp-contract=off)
+# The exact mode runs on the scalar definitions, so let the compiler vectorise them.
+target_compile_options(tierline_kernels PRIVATE $<$<CONFIG:Release>:-O3>)
+# Gyro's table of states is worked out at compile time.
+target_compile_options(tierline_kernels PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fconstexpr-steps=50000000>)
 
 function(tierline_add_isa isa)
   add_library(tierline_kernels_${isa} OBJECT ${per_isa_sources})

@@ -12,11 +12,14 @@ namespace tierline {
 inline constexpr std::string_view kMach2VersionKey = "mach1.format_version";
 inline constexpr int64_t kMach2Version = 5;
 
+// The 32 bits from the start of a word.
+TIERLINE_INLINE uint32_t TileWindow(const uint8_t* tile, int words, int word) {
+  return uint32_t{LoadAs<uint16_t>(tile, word)} << 16 |
+         LoadAs<uint16_t>(tile, word + 1 == words ? 0 : word + 1);
+}
+
 TIERLINE_INLINE uint16_t TileState(const uint8_t* tile, int words, int bit) {
-  const int word = bit / 16;
-  const uint32_t window = uint32_t{LoadAs<uint16_t>(tile, word)} << 16 |
-                          LoadAs<uint16_t>(tile, word + 1 == words ? 0 : word + 1);
-  return static_cast<uint16_t>(window >> (16 - bit % 16));
+  return static_cast<uint16_t>(TileWindow(tile, words, bit / 16) >> (16 - bit % 16));
 }
 
 }  // namespace tierline

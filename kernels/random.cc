@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "kernels/numbers.h"
 
@@ -11,7 +12,7 @@ float Random::Bell() {
   const uint64_t bits = Next();
   const uint64_t sum =
       (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48);
-  return (static_cast<float>(sum) * 0x1p-16F - 2) * 1.7320508F;
+  return (static_cast<float>(sum) * 0x1p-16F - 2) * std::numbers::sqrt3_v<float>;
 }
 
 void Random::Fill(std::span<uint8_t> bytes) {

@@ -180,8 +180,10 @@ class Planner {
   }
 
   void PlaceExperts() {
-    // Look-ups in dense weights cost every token, so they are worth a share of the expert cache.
-    Unpack(dense_, std::max(left_ / 4, left_ - all_expert_bytes_));
+    // Look-ups in dense weights slow every token. A byte spent on removing them saves more time
+    // than a byte of expert cache does, until that cache is very small.
+    const int64_t for_experts = std::min(left_ / 3, all_expert_bytes_);
+    for (const int id : dense_) Unpack({&id, 1}, left_ - for_experts);
     const bool allowed = plan_.request.pinned[WeightClass::kExpert] != Tier::kNvme;
     if (allowed && !Try(experts_, left_, MakeResident)) {
       Try(experts_, left_ / 2,

@@ -62,8 +62,10 @@ tierline_error* Call(std::initializer_list<Array> arrays,
 }
 
 absl::Status Grant(absl::StatusOr<tierline::Lease> granted, tierline_lease** lease) {
-  *lease = granted.ok() ? new tierline_lease{*std::move(granted)} : nullptr;
-  return granted.ok() ? absl::OkStatus() : granted.status();
+  *lease = nullptr;
+  TIERLINE_TRY(granted.status());
+  *lease = new tierline_lease{*std::move(granted)};
+  return absl::OkStatus();
 }
 
 }  // namespace

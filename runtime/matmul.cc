@@ -68,12 +68,15 @@ class MatmulCall {
     const bool any_finish =
         std::ranges::any_of(targets_, [](const Target& t) { return t.resident.needs_finish(); });
     const int64_t finishes = any_finish ? std::ssize(targets_) * tokens : 0;
-    model_.team->Run(resident.multiplications(), {{std::ssize(sources_) * tokens, prepare},
-                                                  {resident.items(), resident},
-                                                  {bands_.empty() ? finishes : 0, finish}});
+    // Rotating and quantising a token cost about as much as this many multiplications.
+    const int64_t per_token = 16 * cols_;
+    model_.team->Run(resident.multiplications() + per_token * tokens,
+                     {{std::ssize(sources_) * tokens, prepare},
+                      {resident.items(), resident},
+                      {bands_.empty() ? finishes : 0, finish}});
     if (bands_.empty()) return absl::OkStatus();
     TIERLINE_TRY(MultiplyStreamed(stream));
-    model_.team->Run(finishes << 16, {{finishes, finish}});
+    model_.team->Run(per_token * tokens, {{finishes, finish}});
     return absl::OkStatus();
   }
 

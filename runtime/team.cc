@@ -7,8 +7,8 @@
 namespace tierline {
 namespace {
 
-// A few microseconds of work: about what it costs to bring a thread in.
-constexpr int64_t kMultiplicationsPerThread = 64 << 10;
+// About what it costs to bring a thread in: 4 microseconds.
+constexpr int64_t kMultiplicationsPerThread = 128 << 10;
 
 // Acquire: pairs with the release by each thread that finished items, whose results come next.
 void WaitFor(const std::atomic<int64_t>& finished, int64_t count) {

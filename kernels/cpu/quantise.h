@@ -1,52 +1,86 @@
 // Activations as 8-bit integers, with scales fine enough that an outlier costs only its neighbours.
 #pragma once
 
+#include <bit>
+
 #include "kernels/cpu/simd.h"
 
 namespace tierline::TIERLINE_ISA {
 
-inline constexpr hn::Full128<float> kFourFloats;
-inline constexpr hn::Full128<int32_t> kFourInts;
-
-// 16 * kVectors activations. Lane j of `scales` and `sums` covers lane j of every block.
+// Each block holds one group of 16 * kVectors activations. A lane of `scales` and `sums` covers
+// that lane of every vector of `values`.
 template <int kVectors>
 struct Quantised {
-  std::array<Block, kVectors> values;
-  hn::Vec128<float> scales;
-  hn::Vec128<int32_t> sums;
+  std::array<Bytes, kVectors> values;
+  Floats scales;
+  Ints sums;
 };
 
+// Lane j of the result's vector i is lane i of four[j], in each block.
+TIERLINE_INLINE std::array<Floats, 4> TransposeBlocks(std::array<Floats, 4> four) {
+  Unrolled<2>([&](int) TIERLINE_LAMBDA {
+    four = {hn::InterleaveLower(kFloat, four[0], four[2]),
+            hn::InterleaveUpper(kFloat, four[0], four[2]),
+            hn::InterleaveLower(kFloat, four[1], four[3]),
+            hn::InterleaveUpper(kFloat, four[1], four[3])};
+  });
+  return four;
+}
+
 template <int kVectors, bool kOneScale>
-TIERLINE_INLINE Quantised<kVectors> Quantise(const float* x) {
-  std::array<std::array<hn::Vec128<float>, 4>, kVectors> columns;
-  auto largest = hn::Set(kFourFloats, 1e-30F);  // Keeps the reciprocal finite.
-  auto total = hn::Zero(kFourFloats);
-  for (auto& four : columns) {
-    hn::LoadInterleaved4(kFourFloats, x, four[0], four[1], four[2], four[3]);
-    x += 16;
-    const auto magnitude = [&](int i) TIERLINE_LAMBDA { return hn::Abs(four[i]); };
-    const auto first = hn::Max(magnitude(0), magnitude(1));
-    largest = hn::Max(largest, hn::Max(first, hn::Max(magnitude(2), magnitude(3))));
+TIERLINE_INLINE Quantised<kVectors> Quantise(const Rows& groups) {
+  std::array<std::array<Floats, 4>, kVectors> columns;
+  Floats largest = hn::Set(kFloat, 1e-30F);  // Keeps the reciprocal finite.
+  Floats total = hn::Zero(kFloat);
+  for (int v = 0; v < kVectors; ++v) {
+    const auto& four = columns[v] = TransposeBlocks(MakeArray<4>(
+        [&](int i) TIERLINE_LAMBDA { return hn::BitCast(kFloat, groups.Load(64 * v + 16 * i)); }));
+    const auto larger = [&](int i) TIERLINE_LAMBDA {
+      return hn::Max(hn::Abs(four[i]), hn::Abs(four[i + 1]));
+    };
+    largest = hn::Max(largest, hn::Max(larger(0), larger(2)));
     total += (four[0] + four[1]) + (four[2] + four[3]);
   }
-  if constexpr (kOneScale) largest = hn::MaxOfLanes(kFourFloats, largest);
+  if constexpr (kOneScale) {
+    largest = hn::Max(largest, hn::Shuffle1032(largest));
+    largest = hn::Max(largest, hn::Shuffle2301(largest));
+    total = SumInBlocks(total);
+  }
 
   Quantised<kVectors> result;
   // Max can drop a NaN; zero times the total hands it on to the outputs.
-  result.scales =
-      hn::MulAdd(total, hn::Zero(kFourFloats), largest * hn::Set(kFourFloats, 1.0F / 127));
-  result.sums = hn::Zero(kFourInts);
-  const auto inverse = hn::Set(kFourFloats, 127.0F) / largest;
+  result.scales = hn::MulAdd(total, hn::Zero(kFloat), largest * hn::Set(kFloat, 1.0F / 127));
+  // Adding this rounds to an integer, and leaves that plus 128 in the float's lowest byte.
+  constexpr float kRounder = 0x1.8p23F + 128;
+  constexpr auto kRounderBits = std::bit_cast<uint32_t>(kRounder);
+  const Floats inverse = hn::Set(kFloat, 127) / largest;
+  Dwords sums = hn::Set(kU32, -kRounderBits * 4 * kVectors);
   for (int v = 0; v < kVectors; ++v) {
-    auto packed = hn::Zero(kFourInts);
+    Dwords packed = hn::Set(kU32, -(kRounderBits - 128) * 0x01010101);
     Unrolled<4>([&](auto i) TIERLINE_LAMBDA {
-      const auto rounded = hn::NearestInt(columns[v][i] * inverse);
-      result.sums += rounded;
-      packed |= hn::ShiftLeft<8 * i>(rounded & hn::Set(kFourInts, 0xFF));
+      const Dwords bits =
+          hn::BitCast(kU32, hn::MulAdd(columns[v][i], inverse, hn::Set(kFloat, kRounder)));
+      sums += bits;
+      packed += hn::ShiftLeft<8 * i>(bits);
     });
-    result.values[v] = hn::BitCast(kBlockTag, packed);
+    result.values[v] = hn::BitCast(kU8, packed) ^ hn::Set(kU8, 0x80);
   }
+  result.sums = hn::BitCast(kI32, sums);
   return result;
+}
+
+// Calls store(quantised, first group, groups) for all groups of x, up to kBlocks at a time.
+template <int kVectors, bool kOneScale, class Store>
+TIERLINE_INLINE void QuantiseGroups(const float* x, int64_t cols, Store store) {
+  constexpr int64_t kGroupBytes = 64 * kVectors;
+  const int64_t groups = cols / 16 / kVectors;
+  for (int64_t first = 0; first < groups;) {
+    const int count = groups - first >= kBlocks ? kBlocks : 1;
+    const Rows source{reinterpret_cast<const uint8_t*>(x) + first * kGroupBytes,
+                      count == 1 ? 0 : kGroupBytes};
+    store(Quantise<kVectors, kOneScale>(source), first, count);
+    first += count;
+  }
 }
 
 }  // namespace tierline::TIERLINE_ISA

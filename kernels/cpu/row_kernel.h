@@ -53,18 +53,21 @@ int64_t GroupInputBytes(int64_t cols) {
 
 template <int kVectors, int kZero, bool kHasMin>
 void PrepareGroups(const float* x, int64_t cols, uint8_t* input) {
-  auto* group = reinterpret_cast<GroupInput<kVectors>*>(input);
-  for (int64_t col = 0; col < cols; col += int64_t{16} * kVectors, ++group) {
-    const auto quantised = Quantise<kVectors, false>(x + col);
-    for (int v = 0; v < kVectors; ++v) {
-      hn::StoreU(quantised.values[v], kBlockTag, group->values[v].data());
-    }
-    hn::StoreU(quantised.scales, kFourFloats, group->scales.data());
-    const auto totals = hn::ConvertTo(kFourFloats, quantised.sums) * quantised.scales;
-    hn::StoreU(
-        kHasMin ? hn::BitCast(kFourInts, totals) : quantised.sums * hn::Set(kFourInts, -kZero),
-        kFourInts, group->extra.data());
-  }
+  auto* groups = reinterpret_cast<GroupInput<kVectors>*>(input);
+  QuantiseGroups<kVectors, false>(
+      x, cols, [&](const auto& quantised, int64_t first, int count) TIERLINE_LAMBDA {
+        const Ints extra =
+            kHasMin ? hn::BitCast(kI32, hn::ConvertTo(kFloat, quantised.sums) * quantised.scales)
+                    : quantised.sums * hn::Set(kI32, -kZero);
+        for (int block = 0; block < count; ++block) {
+          GroupInput<kVectors>& group = groups[first + block];
+          Unrolled<kVectors>([&](int v) TIERLINE_LAMBDA {
+            CopyBlock(quantised.values[v], block, &group.values[v]);
+          });
+          CopyBlock(quantised.scales, block, &group.scales);
+          CopyBlock(extra, block, &group.extra);
+        }
+      });
 }
 
 template <class Decoder, size_t kSets, int kVectors>
@@ -84,15 +87,6 @@ TIERLINE_INLINE void AddGroups(const std::array<Group<kVectors>, kSets>& groups,
     }
     sums[set] = hn::MulAdd(hn::ConvertTo(kFloat, dot), groups[set].scale * scales, sum);
   });
-}
-
-// Adds up the four lanes of each block.
-TIERLINE_INLINE void StoreBlockSums(Floats sums, float* out, int64_t stride) {
-  sums += hn::Shuffle1032(sums);
-  sums += hn::Shuffle2301(sums);
-  std::array<float, kLanes> lanes;
-  hn::StoreU(sums, kFloat, lanes.data());
-  Unrolled<kBlocks>([&](int64_t block) TIERLINE_LAMBDA { out[block * stride] = lanes[4 * block]; });
 }
 
 // Multiplies kSets * kBlocks rows, `spacing` apart.
@@ -145,20 +139,21 @@ TIERLINE_INLINE void MultiplyRowSets(const Matrix& matrix, const Work& work, int
   }
   ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA {
     Unrolled<kSets>([&](int64_t set) TIERLINE_LAMBDA {
-      StoreBlockSums(sums[token][set], work.outputs[token] + row + set * kBlocks * spacing,
-                     spacing);
+      const Floats totals = SumInBlocks(sums[token][set]);
+      Unrolled<kBlocks>([&](int block) TIERLINE_LAMBDA {
+        CopyBlock<4>(totals, block, work.outputs[token] + row + (set * kBlocks + block) * spacing);
+      });
     });
   });
 }
 
-// Returns the first row that is left over.
+// Does that from each of `count` rows. Not inlined, so that its callers share one copy.
 template <class Decoder, int kMaxTokens, int kSets>
-int64_t MultiplyStreams(const Matrix& matrix, const Work& work) {
-  const int64_t spacing = (work.row_end - work.row_begin) / kSets / kBlocks;
-  for (int64_t row = work.row_begin; row < work.row_begin + spacing; ++row) {
+[[gnu::noinline]] void MultiplyStreams(const Matrix& matrix, const Work& work, int64_t first,
+                                       int64_t count, int64_t spacing) {
+  for (int64_t row = first; row < first + count; ++row) {
     MultiplyRowSets<Decoder, kMaxTokens, kSets>(matrix, work, row, spacing);
   }
-  return work.row_begin + spacing * kSets * kBlocks;
 }
 
 template <class Decoder>
@@ -166,11 +161,19 @@ void MultiplyRows(const Matrix& matrix, const Work& work) {
   constexpr int kSets = Decoder::kIndexWords > 0 ? 1 : kStreams / kBlocks;
   // A batch pays for loading each token's activations, so more rows share that load.
   constexpr int kBatchSets = Decoder::kVectors >= 8 ? 1 : Decoder::kVectors == 1 ? 4 : 2;
-  int64_t row = work.tokens == 1
-                    ? MultiplyStreams<Decoder, 1, kSets>(matrix, work)
-                    : MultiplyStreams<Decoder, kMaxKernelTokens, kBatchSets>(matrix, work);
-  for (; row < work.row_end; ++row)
-    MultiplyRowSets<Decoder, kMaxKernelTokens, 1>(matrix, work, row, 0);
+  int64_t row = work.row_begin;
+  const auto run = [&](int streams, auto* multiply) {
+    const int64_t spacing = (work.row_end - row) / streams;
+    multiply(matrix, work, row, spacing, spacing);
+    row += spacing * streams;
+  };
+  if (work.tokens == 1) {
+    run(kSets * kBlocks, MultiplyStreams<Decoder, 1, kSets>);
+  } else {
+    run(kBatchSets * kBlocks, MultiplyStreams<Decoder, kMaxKernelTokens, kBatchSets>);
+  }
+  run(kBlocks, MultiplyStreams<Decoder, kMaxKernelTokens, 1>);
+  MultiplyStreams<Decoder, kMaxKernelTokens, 1>(matrix, work, row, work.row_end - row, 0);
 }
 
 template <class Decoder>

@@ -137,6 +137,19 @@ TIERLINE_INLINE Bytes LoadBlocks(Address address) {
   return bytes;
 }
 
+// Copies the first kSize bytes of one block.
+template <size_t kSize = 16, class Vector>
+TIERLINE_INLINE void CopyBlock(const Vector& vector, int block, void* out) {
+  std::memcpy(out, reinterpret_cast<const uint8_t*>(&vector) + 16 * block, kSize);
+}
+
+// Every lane gets the sum of its block.
+template <class Vector>
+TIERLINE_INLINE Vector SumInBlocks(Vector lanes) {
+  lanes += hn::Shuffle1032(lanes);
+  return lanes + hn::Shuffle2301(lanes);
+}
+
 // Shifts each byte right by kBits (left, if negative) and masks it.
 template <int kBits>
 TIERLINE_INLINE Bytes BitField(Bytes bytes, uint8_t mask) {

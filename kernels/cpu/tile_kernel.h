@@ -38,15 +38,18 @@ inline int64_t TileInputBytes(int64_t cols) { return cols / 16 * int64_t{sizeof(
 template <int kZero, const ColumnOrder& kColumns>
 void PrepareTiles(const float* x, int64_t cols, uint8_t* input) {
   auto* tiles = reinterpret_cast<TileInput*>(input);
-  for (int64_t b = 0; b < cols / 16; ++b) {
-    const auto quantised = Quantise<1, true>(x + 16 * b);
-    hn::StoreU(hn::TableLookupBytes(quantised.values[0], LoadBlock(kColumns.data())), kBlockTag,
-               reinterpret_cast<uint8_t*>(tiles[b].quads.data()));
-    const auto offsets = quantised.sums * hn::Set(kFourInts, -kZero);
-    tiles[b].offset = hn::GetLane(hn::SumOfLanes(kFourInts, offsets));
-    // The four scales are equal, but for a NaN in any of them.
-    tiles[b].scale = hn::GetLane(hn::SumOfLanes(kFourFloats, quantised.scales)) / 4;
-  }
+  QuantiseGroups<1, true>(
+      x, cols, [&](const Quantised<1>& quantised, int64_t first, int count) TIERLINE_LAMBDA {
+        const Bytes quads =
+            hn::TableLookupBytes(quantised.values[0], hn::LoadDup128(kU8, kColumns.data()));
+        const Ints offsets = SumInBlocks(quantised.sums) * hn::Set(kI32, -kZero);
+        for (int block = 0; block < count; ++block) {
+          TileInput& tile = tiles[first + block];
+          CopyBlock(quads, block, &tile.quads);
+          CopyBlock<4>(offsets, block, &tile.offset);
+          CopyBlock<4>(quantised.scales, block, &tile.scale);
+        }
+      });
 }
 
 template <int kMaxCode>

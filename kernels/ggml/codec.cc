@@ -41,11 +41,15 @@ void DecodeQ5K(const uint8_t* block, float* out) {
 void DecodeQ6K(const uint8_t* block, float* out) {
   using L = Q6KLayout;
   const float scale = LoadHalf(block + L::kScale);
-  for (int i = 0; i < 256; ++i) {
-    const int low = block[L::kLow + i / 128 * 64 + i % 64] >> (i / 64 % 2 * 4) & 15;
-    const int high = block[L::kHigh + i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2) & 3;
-    const auto factor = static_cast<float>(LoadAs<int8_t>(block + L::kFactors, i / 16));
-    out[i] = scale * factor * static_cast<float>((low | high << 4) - 32);
+  for (int group = 0; group < 16; ++group) {
+    const float factor = scale * static_cast<float>(LoadAs<int8_t>(block + L::kFactors, group));
+    for (int i = 0; i < 16; ++i) {
+      const int low =
+          block[L::kLow + group / 8 * 64 + group % 4 * 16 + i] >> (group / 4 % 2 * 4) & 15;
+      const int high =
+          block[L::kHigh + group / 8 * 32 + group % 2 * 16 + i] >> (group / 2 % 4 * 2) & 3;
+      out[16 * group + i] = factor * static_cast<float>((low | high << 4) - 32);
+    }
   }
 }
 

@@ -108,11 +108,11 @@ void Unpack(const Matrix& matrix, int64_t row_begin, int64_t row_end, uint8_t* o
     std::array<uint32_t, Packed::kIndexWords> indices;
     Packed::Stage(rows, indices.data());
     const Group<8> group = Packed{{rows, {}, indices.data()}}.template Get<0>();
-    for (int64_t i = 0; i < count; ++i, --left, block += Packed::kBlockBytes) {
+    for (int i = 0; i < count; ++i, --left, block += Packed::kBlockBytes) {
       std::memcpy(out, block, 2);
       out += 2;
       for (const Bytes& vector : group.codes) {
-        std::memcpy(out, reinterpret_cast<const uint8_t*>(&vector) + 16 * i, 16);
+        CopyBlock(vector, i, out);
         out += 16;
       }
     }

@@ -90,7 +90,8 @@ void DecodeRow(const Matrix& matrix, int64_t row, float* out) {
     const float scale = tables.unit * LoadAs<float>(matrix.parts[kExpertWaves], wave);
     for (int state = first_state; state < first_state + 4; ++state) {
       const int entry = tables.states[TileState(tile, 4 * rate, state * rate)];
-      for (int c = 0; c < 4; ++c) *out++ = scale * static_cast<float>((entry >> 4 * c & 15) - 8);
+      const std::array z = {entry & 15, entry >> 4 & 15, entry >> 8 & 15, entry >> 12};
+      for (const int value : z) *out++ = scale * static_cast<float>(value - 8);
     }
   }
 }

@@ -88,11 +88,16 @@ Rotation RotationOf(const Matrix& matrix, Side side) {
 
 void DecodeRow(const Matrix& matrix, int64_t row, float* out) {
   const auto& tables = *static_cast<const SpineTables*>(matrix.tables);
-  const int first_state = static_cast<int>(row % 16) * 8;
+  const int first_word = static_cast<int>(row % 16) * 4;
   const uint8_t* tile = RowData(matrix, kSpineCodes, row - row % 16);
   for (int64_t col = 0; col < matrix.shape.cols; col += 16, tile += kSpineTileBytes) {
-    for (int state = first_state; state < first_state + 8; ++state) {
-      out = std::ranges::copy(tables.pairs[SpineIndex(TileState(tile, 64, 8 * state))], out).out;
+    // A row's eight states are four words, and the bytes that straddle them.
+    for (int word = first_word; word < first_word + 4; ++word) {
+      const uint32_t window = TileWindow(tile, 64, word);
+      for (const uint32_t state : {window >> 16, window >> 8 & 0xFFFF}) {
+        std::memcpy(std::exchange(out, out + 2), &tables.pairs[SpineIndex(state)],
+                    2 * sizeof(float));
+      }
     }
   }
 }

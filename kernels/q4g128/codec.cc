@@ -19,9 +19,12 @@ Shape ShapeOf(std::span<const Dims> parts) { return {parts[0][1], 2 * parts[0][0
 void DecodeRow(const Matrix& matrix, int64_t row, float* out) {
   const uint8_t* codes = RowData(matrix, 0, row);
   const uint8_t* scales = RowData(matrix, 1, row);
-  for (int64_t col = 0; col < matrix.shape.cols; ++col) {
-    const int code = codes[col / 2] >> (col % 2 * 4) & 15;
-    out[col] = static_cast<float>(code - 7) * LoadAs<float>(scales, col / 128);
+  for (int64_t group = 0; group < matrix.shape.cols / 128; ++group, codes += 64) {
+    const auto scale = LoadAs<float>(scales, group);
+    for (int i = 0; i < 64; ++i) {
+      *out++ = static_cast<float>((codes[i] & 15) - 7) * scale;
+      *out++ = static_cast<float>((codes[i] >> 4) - 7) * scale;
+    }
   }
 }
 

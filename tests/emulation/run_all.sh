@@ -40,6 +40,6 @@ if [[ ! -d $sysroot ]]; then
 fi
 cmake -S "$here/../.." -B aarch64 -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON \
   --toolchain "$here/aarch64.cmake" -DCMAKE_SYSROOT="$sysroot" >/dev/null
-cmake --build aarch64 --target kernel_tests -j "$(nproc)" | tail -n 20
+cmake --build aarch64 --target kernel_tests -j "$(nproc)" -- --quiet
 run neon qemu-aarch64 -cpu cortex-a72 -L "$sysroot" aarch64/kernel_tests
 run neon_dot qemu-aarch64 -cpu neoverse-n1 -L "$sysroot" aarch64/kernel_tests

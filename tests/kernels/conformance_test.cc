@@ -56,24 +56,25 @@ void Append(std::vector<float>& all, const std::vector<float>& more) {
 
 class ConformanceTest : public IsaTest {
  protected:
-  void ExpectProduct(const std::function<std::vector<float>(Arithmetic)>& compute,
-                     const std::vector<float>& expected, double tolerance) {
+  static void ExpectProduct(const std::function<std::vector<float>(Arithmetic)>& compute,
+                            const std::vector<float>& expected, double tolerance) {
     EXPECT_LE(RelativeError(compute({GetParam(), true}), expected), kExactTolerance);
     EXPECT_LE(RelativeError(compute({GetParam(), false}), expected), tolerance);
   }
 
-  std::vector<float> Rotate(const Rotation& rotation, Side side, std::vector<float> x) {
+  static std::vector<float> Rotate(const Rotation& rotation, Side side, std::vector<float> x) {
     VectorOpsFor(GetParam()).rotate(rotation, side, x.data(), std::ssize(x), x.data());
     return x;
   }
 
-  void CheckExperts(const Cases& file, const std::string& name) {
+  static void CheckExperts(const Cases& file, const std::string& name) {
     const auto ids = file.Values<int32_t>(name + ".ids");
     const auto x = file.Values(name + ".x");
-    const auto [rows, cols, rate] = file.MatrixOf(name + ".weight").shape;
+    const int64_t rows = file.MatrixOf(name + ".weight").shape.rows;
+    const int64_t cols = file.MatrixOf(name + ".weight").shape.cols;
     const size_t slots_per_input = ids.size() / (x.size() / cols);
     ExpectProduct(
-        [&, cols = cols](Arithmetic arithmetic) {
+        [&](Arithmetic arithmetic) {
           std::vector<float> y;
           for (size_t slot = 0; slot < ids.size(); ++slot) {
             Append(y, Multiply(file.MatrixOf(name + ".weight", ids[slot]), arithmetic,
@@ -97,7 +98,7 @@ class ConformanceTest : public IsaTest {
     }
   }
 
-  void CheckDense(const Cases& file, const std::string& name) {
+  static void CheckDense(const Cases& file, const std::string& name) {
     const Matrix matrix = file.MatrixOf(name + ".weight");
     ExpectProduct(
         [&](Arithmetic arithmetic) {
@@ -113,8 +114,8 @@ class ConformanceTest : public IsaTest {
     std::vector<float> identity(cols * cols);
     for (int64_t i = 0; i < cols; ++i) identity[i * cols + i] = 1;
     const auto columns = Multiply(matrix, {GetParam(), true}, identity);
-    std::vector<float> dense;
-    for (int64_t i = 0; i < rows * cols; ++i) dense.push_back(columns[i % cols * rows + i / cols]);
+    std::vector<float> dense(rows * cols);
+    for (int64_t i = 0; i < rows * cols; ++i) dense[i] = columns[i % cols * rows + i / cols];
     EXPECT_LE(RelativeError(dense, file.Values(name + ".w")), kExactTolerance);
   }
 
@@ -128,7 +129,7 @@ class ConformanceTest : public IsaTest {
     EXPECT_EQ(y, file.Values(name + ".y"));
   }
 
-  void CheckHadamard(const Cases& file, const std::string& name) {
+  static void CheckHadamard(const Cases& file, const std::string& name) {
     const auto x = file.Values(name + ".x");
     const std::vector<float> ones(x.size(), 1);
     for (const auto& [suffix, family] : {std::pair(".e", Hadamard::kSymmetric),
@@ -141,7 +142,7 @@ class ConformanceTest : public IsaTest {
     }
   }
 
-  void CheckMach2(const Cases& file) {
+  static void CheckMach2(const Cases& file) {
     const auto names = file.manifest().metadata.Strings("cases");
     EXPECT_FALSE(names.empty());
     for (const std::string& name : names) {
@@ -158,7 +159,7 @@ class ConformanceTest : public IsaTest {
     }
   }
 
-  void CheckGyroProduct(const Cases& file, const std::string& stem) {
+  static void CheckGyroProduct(const Cases& file, const std::string& stem) {
     const Matrix matrix = file.MatrixOf(stem + ".weight");
     const std::string width = std::to_string(matrix.shape.cols);
     const auto x = file.Values("input." + width);
@@ -173,7 +174,7 @@ class ConformanceTest : public IsaTest {
                          file.Values("rotate." + width + ".inverse")));
   }
 
-  void CheckGyroExperts(const Cases& file) {
+  static void CheckGyroExperts(const Cases& file) {
     for (const bool whole : {false, true}) {
       ExpectProduct(
           [&](Arithmetic arithmetic) {

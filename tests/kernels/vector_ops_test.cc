@@ -45,8 +45,8 @@ TEST_P(VectorOpsTest, RotationIsTheKroneckerProduct) {
       for (int i = 0; i < size; i += 7) {
         for (int j = 0; j < size; ++j) {
           const int sylvester = 1 - std::popcount(static_cast<unsigned>(i % run & j % run)) % 2 * 2;
-          const float entry = static_cast<float>(HadamardSign(family, radix, i / run, j / run) *
-                                                 sylvester / std::sqrt(size));
+          const auto entry = static_cast<float>(HadamardSign(family, radix, i / run, j / run) *
+                                                sylvester / std::sqrt(size));
           scaled_first[i] += entry * x[j] * scales[j];
           scaled_last[i] += entry * x[j] * scales[i];
         }

@@ -18,7 +18,7 @@ api::Model OpenModel(int64_t threads) {
     ModelFile() {
       Blueprint blueprint;
       blueprint.weights = {{"tiny.weight", FindCodec("Q8_0"), {32, 16}},
-                           {"small.weight", FindCodec("Q8_0"), {256, 512}}};
+                           {"small.weight", FindCodec("Q8_0"), {256, 1024}}};
       for (int i = 0; i < kSpines; ++i) {
         blueprint.weights.push_back(
             {absl::StrFormat("spine%d.weight", i), FindCodec("mach2-spine"), {kWidth, 10240}});

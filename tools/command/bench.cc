@@ -52,7 +52,7 @@ Json TimeKernels(const BenchArguments& arguments, Arithmetic arithmetic, const A
   return results;
 }
 
-// Leases random experts from a cache too small to hold many, with one lease loading behind another.
+// Leases random experts from a cache too small to hold many, with several leases loading at once.
 absl::StatusOr<Json> TimeColdReads(const BenchArguments& arguments) {
   api::Settings settings = arguments.settings;
   settings.emplace_back("ram", "512M");
@@ -72,11 +72,13 @@ absl::StatusOr<Json> TimeColdReads(const BenchArguments& arguments) {
 
   Random random(1);
   const auto read_for = [&](double seconds) -> absl::Status {
-    api::Lease loading;
+    std::array<api::Lease, 3> leases;
+    size_t turn = 0;
     for (const Stopwatch watch; watch.seconds() < seconds;) {
       const tierline_weight_info& layer = *layers[random.Below(std::ssize(layers))];
       std::vector<int32_t> experts(std::max(info.experts_used, 1));
       for (int32_t& expert : experts) expert = static_cast<int32_t>(random.Below(layer.count));
+      api::Lease& loading = leases[turn++ % leases.size()];
       api::Lease next;
       TIERLINE_TRY(ToStatus(api::Make(next, tierline_lease_experts, model.get(), layer.layer,
                                       experts.data(), std::ssize(experts), 0)));

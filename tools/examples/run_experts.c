@@ -9,7 +9,7 @@ static void check(tierline_error* error) {
   if (error == NULL) return;
   fprintf(stderr, "%s\n", tierline_error_message(error));
   tierline_error_free(error);
-  exit(1);
+  exit(1); /* NOLINT(concurrency-mt-unsafe) */
 }
 
 int main(int argc, char** argv) {

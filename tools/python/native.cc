@@ -76,8 +76,8 @@ class Handle {
 
   nb::list Weights() const {
     nb::list weights;
-    for (int32_t id = 0; const tierline_weight_info* w = tierline_describe_weight(Get().get(), id);
-         ++id) {
+    for (int32_t id = 0; id < tierline_describe(Get().get())->weights; ++id) {
+      const tierline_weight_info* w = tierline_describe_weight(Get().get(), id);
       weights.append(nb::make_tuple(id, Text(w->name), w->type,
                                     tierline_class_name(w->weight_class), w->layer, w->count,
                                     w->rows, w->cols, w->bytes));
@@ -87,12 +87,12 @@ class Handle {
 
   nb::dict Counts() const {
     nb::dict classes;
-    for (int32_t kind = 0; const char* name = tierline_class_name(kind); ++kind) {
+    for (int32_t kind = 0; tierline_class_name(kind) != nullptr; ++kind) {
       nb::list counts;
       for (int32_t counter = 0; counter <= TIERLINE_STALL_NANOSECONDS; ++counter) {
         counts.append(tierline_count(Get().get(), kind, counter));
       }
-      classes[name] = counts;
+      classes[tierline_class_name(kind)] = counts;
     }
     return classes;
   }
