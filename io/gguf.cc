@@ -35,7 +35,7 @@ class Cursor {
 
   int64_t Count(int64_t most, const char* what) {
     const auto count = Read<uint64_t>();
-    if (count <= static_cast<uint64_t>(most)) return static_cast<int64_t>(count);
+    if (std::cmp_less_equal(count, most)) return static_cast<int64_t>(count);
     Fail("the header claims %d %s; the limit is %d", count, what, most);
     return 0;
   }

@@ -1,5 +1,7 @@
 #include "io/safetensors.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -24,20 +26,32 @@ bool Exists(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-absl::StatusOr<Json> ReadJson(const File& file, int64_t offset, uint64_t bytes) {
+absl::StatusOr<std::string> ReadText(const File& file, int64_t offset, uint64_t bytes) {
   if (bytes > kMaxHeaderBytes) {
     return BadFile("%s: the header is longer than %s", file.path(), FormatSize(kMaxHeaderBytes));
   }
-  std::vector<uint8_t> text(bytes);
-  TIERLINE_TRY(file.Read(offset, text));
-  Json json = Json::parse(text, nullptr, false);
-  if (!json.is_object()) return BadFile("%s: the header is not valid JSON", file.path());
-  return json;
+  std::string text(bytes, '\0');
+  TIERLINE_TRY(file.Read(offset, {reinterpret_cast<uint8_t*>(text.data()), text.size()}));
+  return text;
+}
+
+absl::StatusOr<Json> ParseObject(const File& file, const std::string& text) {
+  try {
+    Json json = Json::parse(text);
+    if (json.is_object()) return json;
+    return BadFile("%s does not hold a JSON object", file.path());
+  } catch (const Json::exception& error) {
+    return BadFile("%s is not valid JSON: %s", file.path(), Printable(error.what()));
+  }
 }
 
 absl::StatusOr<Json> ReadJsonFile(const fs::path& path) {
   TIERLINE_ASSIGN(const auto file, File::Open(path));
-  return ReadJson(*file, 0, file->size());
+  TIERLINE_ASSIGN(const std::string text, ReadText(*file, 0, file->size()));
+  // Python writes these for numbers that JSON cannot express.
+  return ParseObject(
+      *file, absl::StrReplaceAll(
+                 text, {{" Infinity", " null"}, {" -Infinity", " null"}, {" NaN", " null"}}));
 }
 
 // Nothing, unless `object[key]` is an array of integers from 0 to far beyond any real size.
@@ -83,7 +97,8 @@ absl::Status AddFile(const fs::path& path, Container& container) {
   std::array<uint8_t, 8> length_bytes{};
   TIERLINE_TRY(file->Read(0, length_bytes));
   const auto length = LoadAs<uint64_t>(length_bytes.data());
-  TIERLINE_ASSIGN(const Json header, ReadJson(*file, 8, length));
+  TIERLINE_ASSIGN(const std::string text, ReadText(*file, 8, length));
+  TIERLINE_ASSIGN(const Json header, ParseObject(*file, text));
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") {
       for (const auto& [key, value] : entry.items()) {
@@ -104,19 +119,19 @@ absl::Status AddFile(const fs::path& path, Container& container) {
   return absl::OkStatus();
 }
 
-// The configuration only refines plans, so one that is absent or holds Python's Infinity is no
-// error.
-void AddConfig(const fs::path& folder, Metadata& metadata) {
-  const auto root = ReadJsonFile(folder / "config.json");
-  if (!root.ok()) return;
-  const Json& config = root->contains("text_config") ? root->at("text_config") : *root;
-  if (const auto type = root->find("model_type"); type != root->end() && type->is_string()) {
+absl::Status AddConfig(const fs::path& path, Metadata& metadata) {
+  if (!Exists(path)) return absl::OkStatus();
+  TIERLINE_ASSIGN(const Json root, ReadJsonFile(path));
+  if (const auto type = root.find("model_type"); type != root.end() && type->is_string()) {
     metadata.values["general.architecture"] = Value::String(type->get<std::string>());
   }
-  if (const auto used = config.find("num_experts_per_tok");
-      used != config.end() && used->is_number_integer()) {
-    metadata.values[metadata.ModelKey("expert_used_count")] = Value::Integer(used->get<int64_t>());
-  }
+  const Json& config = root.contains("text_config") ? root.at("text_config") : root;
+  const auto used = config.find("num_experts_per_tok");
+  if (used == config.end() || used->is_null()) return absl::OkStatus();
+  if (!used->is_number_unsigned())
+    return BadFile("%s: num_experts_per_tok must be an integer", path.string());
+  metadata.values[metadata.ModelKey("expert_used_count")] = Value::Integer(used->get<int64_t>());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Container> ReadFiles(const std::set<fs::path>& paths, const fs::path& folder) {
@@ -124,7 +139,7 @@ absl::StatusOr<Container> ReadFiles(const std::set<fs::path>& paths, const fs::p
     return BadFile("%s has more than %d shards", folder.string(), kMaxShards);
   Container container{FileFormat::kSafetensors};
   for (const fs::path& path : paths) TIERLINE_TRY(AddFile(path, container));
-  AddConfig(folder, container.metadata);
+  TIERLINE_TRY(AddConfig(folder / "config.json", container.metadata));
   return container;
 }
 

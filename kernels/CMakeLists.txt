@@ -35,7 +35,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(order "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure;-fno-tree-reassoc>")
   tierline_add_isa(avx2 ${avx2} "${order}" -mtune=znver3)
   tierline_add_isa(avx2_vnni ${avx2} "${order}" -mavxvnni -mtune=alderlake)
-  tierline_add_isa(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi
+  tierline_add_isa(avx512 ${avx2} -mavx512f -mavx512cd -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi
                    -mavx512vnni -mtune=icelake-server)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   tierline_add_isa(neon -march=armv8-a+crypto)

@@ -1,7 +1,7 @@
 add_library(
   tierline_runtime STATIC
-  arena.cc
   c_api.cc
+  device.cc
   executor.cc
   expert_pass.cc
   experts.cc

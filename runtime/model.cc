@@ -5,8 +5,7 @@
 namespace tierline {
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& path,
-                                                   const Options& options,
-                                                   std::unique_ptr<Reader> reader) {
+                                                   const Options& options, Seams seams) {
   auto model = std::make_unique<Model>();
   TIERLINE_ASSIGN(model->manifest, Manifest::Open(path, options.table_path));
 
@@ -26,15 +25,17 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
         FormatSize(machine.ram_total));
   }
 
-  TIERLINE_ASSIGN(model->scratch, Arena::Map(plan.scratch_bytes, topology));
+  RamDevice ram(topology);
+  Device& device = seams.device != nullptr ? *seams.device : ram;
+  TIERLINE_ASSIGN(model->scratch, device.Allocate(plan.scratch_bytes));
   TIERLINE_ASSIGN(Arena thread_scratch,
-                  Arena::Map(request.threads * plan.thread_scratch_bytes, topology));
+                  device.Allocate(request.threads * plan.thread_scratch_bytes));
   model->team = std::make_unique<Team>(std::move(executor), std::move(thread_scratch));
-  if (reader == nullptr) {
-    TIERLINE_ASSIGN(reader, MakeReader(options.io));
+  if (seams.reader == nullptr) {
+    TIERLINE_ASSIGN(seams.reader, MakeReader(options.io));
   }
   TIERLINE_ASSIGN(model->store,
-                  WeightStore::Load(model->manifest, plan, std::move(reader), topology));
+                  WeightStore::Load(model->manifest, plan, std::move(seams.reader), device));
   return model;
 }
 

@@ -34,11 +34,15 @@ class Scratch {
   int64_t left_;
 };
 
+// Stand-ins for what a model would otherwise make for itself.
+struct Seams {
+  std::unique_ptr<Reader> reader;
+  Device* device = nullptr;
+};
+
 struct Model {
-  // `reader` replaces the one that the options ask for.
   static absl::StatusOr<std::unique_ptr<Model>> Open(const std::filesystem::path& path,
-                                                     const Options& options,
-                                                     std::unique_ptr<Reader> reader = nullptr);
+                                                     const Options& options, Seams seams = {});
 
   // Each checks an id that came from the host.
   absl::StatusOr<const Weight*> SingleMatrix(int weight) const;

@@ -7,7 +7,7 @@
 #include <initializer_list>
 #include <memory>
 
-#include "runtime/arena.h"
+#include "runtime/device.h"
 #include "runtime/executor.h"
 
 namespace tierline {

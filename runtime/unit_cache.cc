@@ -75,7 +75,7 @@ absl::StatusOr<std::vector<Pin>> UnitCache::PinAll(std::span<const UnitKey> unit
       ledger_.EvictAllUnpinned();
     } else if (unpinned_.WaitWithDeadline(&mutex_, deadline)) {
       return absl::UnavailableError(
-          "other leases hold the room that this one needs; release one and try again");
+          "other leases or a running operation hold the room that this lease needs");
     }
   }
   for (const CachedUnit* unit : held) {

@@ -11,8 +11,8 @@
 #include "io/read_queue.h"
 #include "placement/units.h"
 #include "policies/ledger.h"
-#include "runtime/arena.h"
 #include "runtime/counters.h"
+#include "runtime/device.h"
 
 namespace tierline {
 

@@ -9,15 +9,15 @@ namespace tierline {
 absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& manifest,
                                                                const Plan& plan,
                                                                std::unique_ptr<Reader> reader,
-                                                               const Topology& topology) {
+                                                               Device& device) {
   std::array<Arena, 3> pools;
-  TIERLINE_ASSIGN(pools[0], Arena::Map(plan.cache_bytes, topology));
-  TIERLINE_ASSIGN(pools[1], Arena::Map(plan.stream_bytes, topology));
-  TIERLINE_ASSIGN(pools[2], Arena::Map(plan.row_cache_bytes, topology));
+  TIERLINE_ASSIGN(pools[0], device.Allocate(plan.cache_bytes));
+  TIERLINE_ASSIGN(pools[1], device.Allocate(plan.stream_bytes));
+  TIERLINE_ASSIGN(pools[2], device.Allocate(plan.row_cache_bytes));
   std::unique_ptr<WeightStore> store(
       new WeightStore(manifest, plan, std::move(reader), std::move(pools)));
-  TIERLINE_TRY(store->ReadResident(topology));
-  TIERLINE_TRY(store->UnpackResident(topology));
+  TIERLINE_TRY(store->ReadResident(device));
+  TIERLINE_TRY(store->UnpackResident(device));
   for (ClassCounters& counters : store->counters_) std::construct_at(&counters);
   return store;
 }
@@ -32,7 +32,7 @@ WeightStore::WeightStore(const Manifest& model, const Plan& placement,
       stream_cache_({manifest, plan, queue_, counters_}, std::move(pools[1])),
       row_cache_({manifest, plan, queue_, counters_}, std::move(pools[2])) {}
 
-absl::Status WeightStore::ReadResident(const Topology& topology) {
+absl::Status WeightStore::ReadResident(Device& device) {
   std::vector<Extent> extents;
   for (size_t id = 0; id < manifest.weights.size(); ++id) {
     std::ranges::copy(
@@ -42,7 +42,7 @@ absl::Status WeightStore::ReadResident(const Topology& topology) {
   extents = MergeExtents(std::move(extents));
   int64_t bytes = 0;
   for (const Extent& extent : extents) bytes += extent.paged_bytes();
-  TIERLINE_ASSIGN(resident_, Arena::Map(bytes, topology));
+  TIERLINE_ASSIGN(resident_, device.Allocate(bytes));
 
   ReadGroup reads;
   std::vector<ReadRequest> requests;
@@ -57,7 +57,7 @@ absl::Status WeightStore::ReadResident(const Topology& topology) {
   return reads.status();
 }
 
-absl::Status WeightStore::UnpackResident(const Topology& topology) {
+absl::Status WeightStore::UnpackResident(Device& device) {
   const auto each_matrix = [&](auto visit) {
     for (int id = 0; id < std::ssize(manifest.weights); ++id) {
       for (int index = 0; plan.weights[id].unpacked && index < manifest.weights[id].count();
@@ -68,7 +68,7 @@ absl::Status WeightStore::UnpackResident(const Topology& topology) {
   };
   int64_t total = 0;
   each_matrix([&](int, int64_t bytes) { total += bytes; });
-  TIERLINE_ASSIGN(unpacked_, Arena::Map(total, topology));
+  TIERLINE_ASSIGN(unpacked_, device.Allocate(total));
   uint8_t* next = unpacked_.data();
   each_matrix([&](int id, int64_t bytes) {
     unpacked_codes_[id].push_back(bytes > 0 ? std::exchange(next, next + bytes) : nullptr);

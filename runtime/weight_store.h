@@ -17,7 +17,7 @@ class WeightStore {
   static absl::StatusOr<std::unique_ptr<WeightStore>> Load(const Manifest& manifest,
                                                            const Plan& plan,
                                                            std::unique_ptr<Reader> reader,
-                                                           const Topology& topology);
+                                                           Device& device);
   WeightStore(const WeightStore&) = delete;
   WeightStore& operator=(const WeightStore&) = delete;
   ~WeightStore() { queue_.CancelAll(); }
@@ -50,8 +50,8 @@ class WeightStore {
 
   WeightStore(const Manifest& model, const Plan& placement, std::unique_ptr<Reader> reader,
               std::array<Arena, 3> pools);
-  absl::Status ReadResident(const Topology& topology);
-  absl::Status UnpackResident(const Topology& topology);
+  absl::Status ReadResident(Device& device);
+  absl::Status UnpackResident(Device& device);
   void Unpack(const Matrix& packed, int weight, int index, int64_t end);
   const uint8_t* Address(const Extent& extent) const;
 

@@ -26,6 +26,7 @@ add_executable(
   placement/plan_test.cc
   placement/routing_test.cc
   policies/ledger_test.cc
+  runtime/device_test.cc
   runtime/host.cc
   runtime/lease_test.cc
   runtime/operations_test.cc

@@ -161,6 +161,6 @@ uint64_t Checksum(const uint8_t* bytes, int64_t size) {
 
 }  // namespace
 
-const VectorOps kVectorOps{Rotate, SwiGlu, AddScaled, Checksum};
+constexpr VectorOps kVectorOps{Rotate, SwiGlu, AddScaled, Checksum};
 
 }  // namespace tierline::TIERLINE_ISA

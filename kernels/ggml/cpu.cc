@@ -91,9 +91,9 @@ struct Q6K : RowDecoder {
 
 }  // namespace
 
-const CpuKernel kQ80Kernel = RowKernel<ScaledBytes<2>>();
-const CpuKernel kIq4NlKernel = RowKernel<Iq4Nl>();
-const CpuKernel kQ5KKernel = RowKernel<Q5K>();
-const CpuKernel kQ6KKernel = RowKernel<Q6K>();
+constexpr CpuKernel kQ80Kernel = RowKernel<ScaledBytes<2>>();
+constexpr CpuKernel kIq4NlKernel = RowKernel<Iq4Nl>();
+constexpr CpuKernel kQ5KKernel = RowKernel<Q5K>();
+constexpr CpuKernel kQ6KKernel = RowKernel<Q6K>();
 
 }  // namespace tierline::TIERLINE_ISA

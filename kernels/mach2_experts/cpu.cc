@@ -134,10 +134,10 @@ constexpr CpuKernel kTableKernel = UnpackableTileKernel<TableDecoder<kRate>, Nib
 
 }  // namespace
 
-const KernelsByRate kHashedExpertKernels = {
+constexpr KernelsByRate kHashedExpertKernels = {
     TileKernel<HashDecoder<4>>(), TileKernel<HashDecoder<5>>(), TileKernel<HashDecoder<6>>(),
     TileKernel<HashDecoder<7>>(), TileKernel<HashDecoder<8>>()};
-const KernelsByRate kTableExpertKernels = {kTableKernel<4>, kTableKernel<5>, kTableKernel<6>,
-                                           kTableKernel<7>, kTableKernel<8>};
+constexpr KernelsByRate kTableExpertKernels = {kTableKernel<4>, kTableKernel<5>, kTableKernel<6>,
+                                               kTableKernel<7>, kTableKernel<8>};
 
 }  // namespace tierline::TIERLINE_ISA

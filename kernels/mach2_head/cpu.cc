@@ -44,6 +44,6 @@ struct Decoder : RowDecoder {
 
 }  // namespace
 
-const CpuKernel kMach2HeadKernel = RowKernel<Decoder>();
+constexpr CpuKernel kMach2HeadKernel = RowKernel<Decoder>();
 
 }  // namespace tierline::TIERLINE_ISA

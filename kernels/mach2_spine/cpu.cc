@@ -156,6 +156,6 @@ constexpr CpuKernel kKernel = UnpackableTileKernel<Decoder, Unpacked>();
 
 }  // namespace
 
-const CpuKernel kMach2SpineKernel = kKernel;
+constexpr CpuKernel kMach2SpineKernel = kKernel;
 
 }  // namespace tierline::TIERLINE_ISA

@@ -92,8 +92,8 @@ void Multiply(const Matrix& matrix, const Work& work) {
 
 }  // namespace
 
-const CpuKernel kF32Kernel{.multiply = Multiply<float>};
-const CpuKernel kF16Kernel{.multiply = Multiply<hwy::float16_t>};
-const CpuKernel kBf16Kernel{.multiply = Multiply<hwy::bfloat16_t>};
+constexpr CpuKernel kF32Kernel{.multiply = Multiply<float>};
+constexpr CpuKernel kF16Kernel{.multiply = Multiply<hwy::float16_t>};
+constexpr CpuKernel kBf16Kernel{.multiply = Multiply<hwy::bfloat16_t>};
 
 }  // namespace tierline::TIERLINE_ISA

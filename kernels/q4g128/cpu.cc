@@ -29,6 +29,6 @@ struct Decoder : RowDecoder {
 
 }  // namespace
 
-const CpuKernel kQ4G128Kernel = RowKernel<Decoder>();
+constexpr CpuKernel kQ4G128Kernel = RowKernel<Decoder>();
 
 }  // namespace tierline::TIERLINE_ISA

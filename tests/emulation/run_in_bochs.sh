@@ -22,7 +22,9 @@ die() {
 # The package is only unpacked: installing it would touch the host's boot setup.
 fetch_kernel() (
   cd "$run"
-  package=$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $2 }')
+  # Debian's name for the kernel of a virtual machine, then Ubuntu's.
+  package=$(apt-cache depends linux-image-cloud-amd64 linux-image-virtual |
+    awk '/Depends: linux-image/ && !found++ { print $2 }')
   apt-get -qq download "$package" 2>apt.log || die "cannot download the guest kernel: $(<apt.log)"
   dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards './boot/vmlinuz-*' >vmlinuz
   mv vmlinuz "$work/vmlinuz"

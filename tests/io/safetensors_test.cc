@@ -74,6 +74,20 @@ TEST_F(SafetensorsTest, AMissingShardOrExpertIsNamed) {
   EXPECT_THAT(Manifest::Open(folder_.path()), FailsWith("not a file in its folder"));
 }
 
+TEST_F(SafetensorsTest, AConfigIsReadAsPythonWritesItOrRefused) {
+  Write("model.safetensors", {"model.layers.0.mlp.experts.0.up_proj.weight"});
+  const auto open = [&](const char* config) {
+    WriteFile(folder_ / "config.json", config);
+    return Manifest::Open(folder_.path());
+  };
+  ASSERT_OK_AND_ASSIGN(const Manifest manifest,
+                       open(R"({"limit": [0.0, Infinity], "num_experts_per_tok": 1})"));
+  EXPECT_EQ(manifest.experts_used, 1);
+  EXPECT_THAT(open(R"({"num_experts_per_tok": 1,})"), FailsWith("config.json is not valid JSON"));
+  EXPECT_THAT(open(R"({"num_experts_per_tok": "1"})"), FailsWith("must be an integer"));
+  EXPECT_THAT(open(R"({"num_experts_per_tok": 2})"), FailsWith("a token uses 2 experts"));
+}
+
 TEST_F(SafetensorsTest, BadHeadersNameTheCause) {
   const auto open = [&](const std::string& entry) {
     return OpenContainer(WriteRaw("a.safetensors", "{\"t\":" + entry + "}", "12345678"));

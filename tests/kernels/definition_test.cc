@@ -1,6 +1,4 @@
 // The scalar definitions against the formats' own words, with no reference data.
-#include <absl/strings/escaping.h>
-
 #include <cmath>
 
 #include "kernels/gyro/codec.h"
@@ -124,9 +122,9 @@ TEST(Mach2Test, SpineLatticeIsFoundOnlyWhereThereIsOne) {
 }
 
 std::vector<float> GyroStep(const Codec& codec, const char* hex, int64_t first, int64_t count) {
-  const std::string block = absl::HexStringToBytes(hex);
-  const auto weights =
-      DecodeAll({&codec, {1, 128}, {reinterpret_cast<const uint8_t*>(block.data())}});
+  std::vector<uint8_t> block;
+  for (; *hex != 0; hex += 2) block.push_back(std::stoi(std::string(hex, 2), nullptr, 16));
+  const auto weights = DecodeAll({&codec, {1, 128}, {block.data()}});
   return {weights.begin() + first, weights.begin() + first + count};
 }
 

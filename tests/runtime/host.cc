@@ -14,7 +14,7 @@ absl::Status ToStatus(tierline_error* error) {
 }
 
 Host::Host(std::initializer_list<api::Settings::value_type> settings,
-           const std::filesystem::path& path, std::unique_ptr<Reader> reader) {
+           const std::filesystem::path& path, Seams seams) {
   Options options;
   std::optional<int64_t> above_least;
   for (const auto& [key, value] : settings) {
@@ -29,7 +29,7 @@ Host::Host(std::initializer_list<api::Settings::value_type> settings,
         Plan::Make(*Manifest::Open(path), options.RequestFor(Machine::Detect()))->least_ram_bytes +
         *above_least;
   }
-  model_.reset(new tierline_model(Model::Open(path, options, std::move(reader)).value()));
+  model_.reset(new tierline_model(Model::Open(path, options, std::move(seams)).value()));
 }
 
 Host::Host(int threads, tierline_run run, const char* ram) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/model.h"
 #include "tests/support/checks.h"
 #include "tests/support/tiny_model.h"
 #include "tests/support/unruly_reader.h"
@@ -19,8 +20,7 @@ absl::Status ToStatus(tierline_error* error);
 class Host {
  public:
   explicit Host(std::initializer_list<api::Settings::value_type> settings,
-                const std::filesystem::path& path = TinyModelPath(),
-                std::unique_ptr<Reader> reader = nullptr);
+                const std::filesystem::path& path = TinyModelPath(), Seams seams = {});
   Host(int threads, tierline_run run, const char* ram);
 
   tierline_model* model() const { return model_.get(); }

@@ -82,7 +82,7 @@ TEST(LeaseTest, IsGrantedWholeOrNotAtAllAndNeverBlocksOperations) {
 }
 
 TEST(LeaseTest, OutlivesItsModelAndMayBeDroppedWhileLoading) {
-  Host host({{"ram", "least"}}, TinyModelPath(), std::make_unique<UnrulyReader>(1));
+  Host host({{"ram", "least"}}, TinyModelPath(), {std::make_unique<UnrulyReader>(1)});
   ASSERT_OK(host.Lease(2, {0, 1, 2, 3}).status());
   ASSERT_OK_AND_ASSIGN(const api::Lease lease, host.Lease(2, {4, 5, 6, 7}));
   ASSERT_OK(ToStatus(tierline_prefetch_rows(host.model(), host.Id("token_embd"),

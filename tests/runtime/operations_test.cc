@@ -92,7 +92,7 @@ TEST_F(OperationsTest, APaddedSpineTakesTheModelsOwnShape) {
 TEST_F(OperationsTest, HitsRunWhileMissesLoadAndAMissIsThreeReads) {
   auto reader = std::make_unique<UnrulyReader>(1);
   UnrulyReader& unruly = *reader;
-  const Host host({{"ram", "least+16"}, {"form", "packed"}}, TinyModelPath(), std::move(reader));
+  const Host host({{"ram", "least+16"}, {"form", "packed"}}, TinyModelPath(), {std::move(reader)});
   const auto x = RandomFloats(Tiny::kWidth, random_);
   const auto hit = *host.Experts(0, x, {7});
 

@@ -49,7 +49,7 @@ TEST(PlacementTest, WithEachClassOnTheDrive) {
 
 TEST(PlacementTest, WithEitherReaderAndForm) {
   ExpectSameBits(Host({{"ram", "least+14"}, {"io", "threads"}, {"form", "unpacked"}}));
-  ExpectSameBits(Host({{"ram", "least"}}, TinyModelPath(), std::make_unique<UnrulyReader>(1)));
+  ExpectSameBits(Host({{"ram", "least"}}, TinyModelPath(), {std::make_unique<UnrulyReader>(1)}));
 }
 
 TEST(PlacementTest, OnAHostsThreadsHoweverItSchedulesThem) {
@@ -71,7 +71,7 @@ TEST(PlacementTest, OnAHostsThreadsHoweverItSchedulesThem) {
 TEST(PlacementTest, FromSeveralThreadsWithFailingReads) {
   auto reader = std::make_unique<UnrulyReader>(2);
   UnrulyReader& unruly = *reader;
-  const Host host({{"ram", "least+1"}, {"threads", "1"}}, TinyModelPath(), std::move(reader));
+  const Host host({{"ram", "least+1"}, {"threads", "1"}}, TinyModelPath(), {std::move(reader)});
   unruly.SetFault(
       [random = Random(3)](const ReadOp&) mutable { return random.Below(200) == 0 ? EIO : 0; });
   const auto& expected = AllResidentResults();

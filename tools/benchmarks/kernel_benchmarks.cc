@@ -11,7 +11,7 @@ namespace tierline {
 namespace {
 
 const Arena& Pool() {
-  static const Arena kPool = *Arena::Map(kKernelPoolBytes, Topology());
+  static const Arena kPool = *RamDevice().Allocate(kKernelPoolBytes);
   return kPool;
 }
 
@@ -75,6 +75,7 @@ BENCHMARK(GgmlQ4K);
       for ([[maybe_unused]] auto _ : state) kernel.Step(tokens);
       SetRates(state, kernel.weights() * tokens, kernel.bytes());
     };
+    // NOLINTNEXTLINE(readability-redundant-string-cstr): older versions take no string.
     benchmark::RegisterBenchmark(subject.name.c_str(), run)
         ->Arg(1)
         ->Arg(4)

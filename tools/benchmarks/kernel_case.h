@@ -7,7 +7,7 @@
 
 #include "kernels/product.h"
 #include "kernels/random_matrices.h"
-#include "runtime/arena.h"
+#include "runtime/device.h"
 
 namespace tierline {
 

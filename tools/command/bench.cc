@@ -138,7 +138,7 @@ absl::Status Bench(const BenchArguments& arguments, bool json) {
   if (!arguments.model.empty()) {
     TIERLINE_ASSIGN(report["cold_reads"], TimeColdReads(arguments));
   }
-  TIERLINE_ASSIGN(const Arena pool, Arena::Map(kKernelPoolBytes, topology));
+  TIERLINE_ASSIGN(const Arena pool, RamDevice(topology).Allocate(kKernelPoolBytes));
   report["ram_gb_s"] = RamGigabytesPerSecond(arithmetic.isa, pool);
   report["kernels"] = TimeKernels(arguments, arithmetic, pool);
   if (report["kernels"].empty() && arguments.model.empty())

@@ -36,7 +36,7 @@ typedef enum tierline_code {
   TIERLINE_UNSUPPORTED, /* Sound, but not implemented. */
   TIERLINE_OVER_BUDGET, /* Cannot work in this much memory. */
   TIERLINE_SYSTEM,      /* The operating system refused, or a read failed. */
-  TIERLINE_BUSY         /* Other leases hold the room. */
+  TIERLINE_BUSY         /* Others hold the room that a lease needs. */
 } tierline_code;
 
 TIERLINE_API tierline_code tierline_error_code(const tierline_error* error);
@@ -211,9 +211,10 @@ typedef struct tierline_view {
 } tierline_view;
 
 /* A lease is granted whole or not at all, so that two callers cannot each hold half of the room
- * that both need. If other leases hold the room, the call waits up to `timeout_ms` and then fails
- * with TIERLINE_BUSY. If the cache could never hold it, the call fails with TIERLINE_OVER_BUDGET;
- * the experts of one token in one layer always fit. Leases never block operations. */
+ * that both need. If other leases or a running operation hold the room, the call waits up to
+ * `timeout_ms` and then fails with TIERLINE_BUSY. If the cache could never hold it, the call fails
+ * with TIERLINE_OVER_BUDGET; the experts of one token in one layer always fit. Leases never block
+ * operations. */
 TIERLINE_API tierline_error* tierline_lease_experts(tierline_model* model, int32_t layer,
                                                     const int32_t* experts, int64_t count,
                                                     int32_t timeout_ms, tierline_lease** lease);

@@ -1,0 +1,47 @@
+// The seam for where a tier's memory comes from.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "io/status.h"
+#include "placement/topology.h"
+
+namespace tierline {
+
+// One page-aligned block, which goes back to its device when the last copy of this is destroyed.
+class Arena {
+ public:
+  Arena() = default;
+  Arena(std::shared_ptr<uint8_t> memory, int64_t bytes)
+      : memory_(std::move(memory)), bytes_(bytes) {}
+
+  uint8_t* data() const { return memory_.get(); }
+  int64_t size() const { return bytes_; }
+
+ private:
+  std::shared_ptr<uint8_t> memory_;
+  int64_t bytes_ = 0;
+};
+
+// Every pool, resident weight and scratch buffer of a model comes from its device, at open.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // The contents are unspecified.
+  virtual absl::StatusOr<Arena> Allocate(int64_t bytes) = 0;
+};
+
+// The host's RAM. Pages take up memory only once they are touched.
+class RamDevice : public Device {
+ public:
+  explicit RamDevice(Topology topology = {}) : topology_(std::move(topology)) {}
+
+  absl::StatusOr<Arena> Allocate(int64_t bytes) override;
+
+ private:
+  Topology topology_;
+};
+
+}  // namespace tierline
