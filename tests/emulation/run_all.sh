@@ -36,6 +36,8 @@ if [[ ! -d $sysroot ]]; then
     --include=libstdc++6,libc6-dev,libabsl-dev,libcli11-dev,libgmock-dev,libgtest-dev,libhwloc-dev \
     --include=libhwy-dev,libtbb-dev,liburing-dev,libxxhash-dev,nlohmann-json3-dev \
     "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$sysroot.partial"
+  # Newer releases keep everything under /usr, and rely on this link.
+  [[ -e $sysroot.partial/lib ]] || ln -s usr/lib "$sysroot.partial/lib"
   mv "$sysroot.partial" "$sysroot"
 fi
 cmake -S "$here/../.." -B aarch64 -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON \

@@ -114,6 +114,7 @@ cpu: model=${TIERLINE_BOCHS_CPU:-corei7_icelake_u}, ips=50000000, reset_on_tripl
 memory: guest=1024, host=1024
 ata0-master: type=cdrom, path=boot.iso, status=inserted
 boot: cdrom
+vgaromimage: file=/usr/share/vgabios/vgabios.bin
 display_library: term
 sound: driver=dummy
 speaker: enabled=0
