@@ -36,7 +36,6 @@ enum class FileFormat : uint8_t { kGguf, kSafetensors };
 using Files = std::vector<std::unique_ptr<File>>;
 
 struct Container {
-  FileFormat format = FileFormat::kGguf;
   Files files;
   Metadata metadata;
   std::vector<Tensor> tensors;

@@ -135,7 +135,6 @@ absl::Status Fill(Container& container, Manifest& manifest) {
   TIERLINE_TRY(AttachTables(container, manifest));
   TIERLINE_ASSIGN(manifest.rotation_signs,
                   ApplyDeclaredRotation(container.metadata, manifest.weights));
-  manifest.format = container.format;
   manifest.tensor_count = std::ssize(container.tensors);
   manifest.files = std::move(container.files);
   manifest.metadata = std::move(container.metadata);

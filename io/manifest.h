@@ -43,7 +43,6 @@ struct Manifest {
   // An upper bound on the memory that this object holds, and that building it left behind.
   int64_t FootprintBytes() const;
 
-  FileFormat format = FileFormat::kGguf;
   Files files;
   Metadata metadata;
   int64_t tensor_count = 0;

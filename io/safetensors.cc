@@ -137,7 +137,7 @@ absl::Status AddConfig(const fs::path& path, Metadata& metadata) {
 absl::StatusOr<Container> ReadFiles(const std::set<fs::path>& paths, const fs::path& folder) {
   if (std::ssize(paths) > kMaxShards)
     return BadFile("%s has more than %d shards", folder.string(), kMaxShards);
-  Container container{FileFormat::kSafetensors};
+  Container container;
   for (const fs::path& path : paths) TIERLINE_TRY(AddFile(path, container));
   TIERLINE_TRY(AddConfig(folder / "config.json", container.metadata));
   return container;

@@ -32,7 +32,6 @@ class Ledger {
   void EvictAllUnpinned();
 
   Range RangeOf(Slot slot) const { return entries_[slot].range; }
-  int64_t capacity() const { return capacity_; }
   int64_t used_bytes() const { return used_bytes_; }
   int64_t pinned_bytes() const { return pinned_bytes_; }
 

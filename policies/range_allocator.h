@@ -15,9 +15,8 @@ struct Range {
   int64_t bytes = 0;
 };
 
-// Best fit, lowest address first; free neighbours merge. A model's ranges come in a few sizes, so
-// a hole usually goes to a range of its own size, as it would with size classes. Unlike those, any
-// set of ranges that fits the capacity can be placed once the rest are freed.
+// Best fit, lowest address first; free neighbours merge. Unlike with size classes, any set of
+// ranges that fits the capacity can be placed once the rest are freed.
 class RangeAllocator {
  public:
   explicit RangeAllocator(int64_t capacity);
