@@ -28,6 +28,18 @@ endfunction()
 set_source_files_properties(plain/cpu.cc PROPERTIES COMPILE_OPTIONS
                             $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
+file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS *.cu)
+set(TIERLINE_GPU_SOURCES ${gpu_sources} PARENT_SCOPE)
+if(TIERLINE_CUDA)
+  add_library(tierline_gpu_kernels STATIC ${gpu_sources})
+  target_include_directories(tierline_gpu_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(tierline_gpu_kernels PRIVATE --expt-relaxed-constexpr --fmad=false)
+  if(TIERLINE_TESTS)
+    # No kernel may spill a register, or use local memory at all.
+    target_compile_options(tierline_gpu_kernels PRIVATE -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)
+  endif()
+endif()
+
 # Highway asks for the cryptography extensions; no kernel uses them.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -maes -mpclmul)

@@ -127,6 +127,7 @@ struct Codec {
   void (*decode_row)(const Matrix&, int64_t row, float* out) = nullptr;
   // Null, or returning null, means decoding rows and multiplying in F32.
   const CpuKernel* (*kernel)(const Matrix&, Isa) = nullptr;
+  bool on_gpu = false;  // Its folder has a gpu.cu. A plan needs this even without CUDA.
   // Turns a part's random bytes into finite weights whose RMS is about `size`.
   void (*settle)(int part, float size, std::span<uint8_t> bytes) = nullptr;
 

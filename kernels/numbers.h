@@ -1,4 +1,4 @@
-// Scalars as model files store them: little-endian, at any alignment.
+// Scalars as model files store them: little-endian, and at any alignment except in VRAM.
 #pragma once
 
 #include <bit>
@@ -7,7 +7,11 @@
 
 // For helpers that per-instruction-set code shares with ordinary code. An out-of-line copy could
 // be compiled with AVX-512 and then chosen by the linker for everyone.
+#ifdef __CUDACC__
+#define TIERLINE_INLINE __host__ __device__ __forceinline__
+#else
 #define TIERLINE_INLINE [[gnu::always_inline]] inline
+#endif
 
 namespace tierline {
 
@@ -15,9 +19,13 @@ static_assert(std::endian::native == std::endian::little);
 
 template <class T>
 TIERLINE_INLINE T LoadAs(const uint8_t* bytes, int64_t index = 0) {
+#ifdef __CUDA_ARCH__
+  return __ldg(reinterpret_cast<const T*>(bytes) + index);
+#else
   T value;
   std::memcpy(&value, bytes + index * int64_t{sizeof(T)}, sizeof(T));
   return value;
+#endif
 }
 
 template <class T>

@@ -5,17 +5,12 @@
 
 #include "io/read_queue.h"
 #include "io/sizes.h"
+#include "kernels/gpu/arguments.h"
 #include "placement/units.h"
 #include "policies/ledger.h"
 
 namespace tierline {
 namespace {
-
-// Dense classes in the order in which they get RAM. Each is read whole by every token, so the
-// small ones go first: streaming them would cost the most reads per byte.
-constexpr std::array kDenseOrder = {WeightClass::kSmall, WeightClass::kRouter,
-                                    WeightClass::kMixer, WeightClass::kSpine,
-                                    WeightClass::kHead,  WeightClass::kEmbedding};
 
 // Beyond this many threads the memory bus is the limit, and the unpacked form only adds bytes.
 constexpr int kMostThreadsForUnpacking = 4;
@@ -26,12 +21,15 @@ constexpr int64_t kStackBytes = 256 * kKiB;  // What a worker touches, not what 
 // Spends the budget on one thing after another, most valuable first.
 class Planner {
  public:
-  Planner(const Manifest& manifest, const PlanRequest& request) : manifest_(manifest) {
+  Planner(const Manifest& manifest, const PlanRequest& request, VramPlan vram)
+      : manifest_(manifest) {
     plan_.request = request;
+    plan_.vram = std::move(vram);
     plan_.weights.resize(manifest.weights.size());
     costs_.resize(manifest.weights.size());
     for (const auto& [number, layer] : manifest.expert_layers) {
-      experts_.insert(experts_.end(), layer.weights.begin(), layer.weights.end());
+      if (!InVram(layer.weights[0]))
+        experts_.insert(experts_.end(), layer.weights.begin(), layer.weights.end());
     }
   }
 
@@ -49,6 +47,7 @@ class Planner {
     // Larger buffers let a prompt go through in fewer chunks, and keep the drive busy.
     plan_.scratch_bytes += Take(std::min(left_ / 128, 256 * kMiB));
     plan_.stream_bytes += Take(std::min(left_ / 64, 16 * kMiB));
+    GrowMailbox();
     PlaceDense();
     PlaceExperts();
     SizeCache();
@@ -60,6 +59,7 @@ class Planner {
   const Weight& weight(int id) const { return manifest_.weights[id]; }
   int weight_count() const { return static_cast<int>(manifest_.weights.size()); }
   std::optional<Tier> Pinned(int id) const { return plan_.request.pinned[weight(id).kind()]; }
+  bool InVram(int id) const { return plan_.vram.resident[id]; }
   bool IsResident(int id) const { return plan_.weights[id].resident_rows == weight(id).rows; }
 
   int64_t Take(int64_t bytes) {
@@ -114,7 +114,8 @@ class Planner {
   }
 
   void ReserveTheLeast() {
-    for (const int id : experts_) plan_.weights[id].side_data_resident = false;
+    for (int id = 0; id < weight_count(); ++id)
+      plan_.weights[id].side_data_resident = weight(id).kind() != WeightClass::kExpert;
     int64_t largest_unit = 0;
     int64_t largest_row = 0;
     int64_t widest = 0;
@@ -147,7 +148,7 @@ class Planner {
             UnitBytes(ExtentsOf(UnitKey::Expert(number, expert), manifest_, plan_));
         plan_.cache_bytes = std::max(plan_.cache_bytes, used * bytes);
         largest_unit = std::max(largest_unit, bytes);
-        all_expert_bytes_ += bytes;
+        if (!InVram(layer.weights[0])) all_expert_bytes_ += bytes;
         ++expert_count_;
       }
     }
@@ -159,13 +160,29 @@ class Planner {
     const int64_t units = expert_count_ + plan_.row_cache_bytes / kPageBytes + 1024;
     plan_.overhead_bytes = manifest_.FootprintBytes() + kLibraryBytes + kMaxBufferedBytes +
                            plan_.request.threads * kStackBytes + units * Ledger::kBytesPerUnit;
+    if (plan_.vram.gpus.empty()) return;
+    plan_.mailbox = {RoundUp(OneTokenBytes(manifest_), kPageBytes), plan_.vram.has_cache() ? 1 : 0};
+    plan_.overhead_bytes += kSelfCheckBytes + expert_count_ * Ledger::kBytesPerUnit;
+  }
+
+  void GrowMailbox() {
+    if (plan_.vram.gpus.empty()) return;
+    MailboxPlan& mailbox = plan_.mailbox;
+    const int64_t before = mailbox.bytes(plan_.vram);
+    mailbox.exchange_bytes += std::min(left_ / 128, 64 * kMiB) / kPageBytes * kPageBytes;
+    if (plan_.vram.has_cache()) {
+      mailbox.wave_experts = std::min<int64_t>(1 + left_ / 32 / plan_.vram.largest_expert,
+                                               plan_.vram.most_wave_experts);
+    }
+    left_ -= mailbox.bytes(plan_.vram) - before;
   }
 
   void PlaceDense() {
     for (const WeightClass kind : kDenseOrder) {
       for (int id = 0; id < weight_count(); ++id) {
         const Weight& whole = weight(id);
-        if (whole.kind() != kind || !manifest_.IsDense(whole) || Pinned(id) == Tier::kNvme)
+        if (whole.kind() != kind || !manifest_.IsDense(whole) || Pinned(id) == Tier::kNvme ||
+            InVram(id))
           continue;
         dense_.push_back(id);
         if (Try({&id, 1}, left_, MakeResident)) continue;
@@ -198,9 +215,13 @@ class Planner {
       const bool by_rows = weight(id).kind() == WeightClass::kEmbedding ||
                            (weight(id).kind() == WeightClass::kTable &&
                             totals[WeightClass::kTable].bytes <= other_bytes);
-      if (by_rows && !Pinned(id) && !IsResident(id)) Try({&id, 1}, left_, MakeResident);
+      if (by_rows && !Pinned(id) && !IsResident(id) && !InVram(id))
+        Try({&id, 1}, left_, MakeResident);
     }
-    for (const auto& [number, layer] : manifest_.expert_layers) Unpack(layer.weights, left_);
+    for (const auto& [number, layer] : manifest_.expert_layers) {
+      // A GPU takes them packed.
+      if (plan_.vram.HomeOf(number) < 0) Unpack(layer.weights, left_);
+    }
   }
 
   // The cache gets what is left, but no more than it could fill. A lease is always served as the
@@ -233,12 +254,28 @@ class Planner {
 }  // namespace
 
 absl::StatusOr<Plan> Plan::Make(const Manifest& manifest, const PlanRequest& request) {
-  return Planner(manifest, request).Run();
+  TIERLINE_ASSIGN(VramPlan vram, VramPlan::Make(manifest, request));
+  return Planner(manifest, request, std::move(vram)).Run();
+}
+
+int64_t MailboxPlan::moves(const VramPlan& vram) const {
+  const int64_t of_expert = vram.largest_expert / gpu::kMostMoveBytes + 3 * kMaxParts;
+  return std::max(wave_experts * of_expert + vram.most_experts,
+                  kMostMeasuredBytes / gpu::kMostMoveBytes);
+}
+
+int64_t MailboxPlan::bytes(const VramPlan& vram) const {
+  if (vram.gpus.empty()) return 0;
+  const int64_t buffer =
+      wave_experts * vram.largest_expert + moves(vram) * int64_t{sizeof(gpu::Move)};
+  const int64_t entries = vram.most_experts * int64_t{sizeof(gpu::ExpertEntry)};
+  return exchange_bytes + RoundUp(2 * buffer + entries, kPageBytes) + kPageBytes;
 }
 
 int64_t Plan::total_bytes() const {
   return std::reduce(resident_bytes.begin(), resident_bytes.end()) + cache_bytes + stream_bytes +
-         row_cache_bytes + scratch_bytes + request.threads * thread_scratch_bytes + overhead_bytes;
+         row_cache_bytes + scratch_bytes + request.threads * thread_scratch_bytes + overhead_bytes +
+         mailbox.bytes(vram);
 }
 
 }  // namespace tierline

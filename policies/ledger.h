@@ -31,6 +31,7 @@ class Ledger {
   void Forget(Slot slot);
   void EvictAllUnpinned();
 
+  bool HasHoleFor(int64_t bytes) const { return space_.largest_hole() >= bytes; }
   Range RangeOf(Slot slot) const { return entries_[slot].range; }
   int64_t used_bytes() const { return used_bytes_; }
   int64_t pinned_bytes() const { return pinned_bytes_; }

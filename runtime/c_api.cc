@@ -1,6 +1,7 @@
 // The C API: checks pointers and counts, and turns statuses and exceptions into errors.
 #include <new>
 
+#include "runtime/gpu/gpu_tier.h"
 #include "runtime/handles.h"
 #include "runtime/operations.h"
 
@@ -85,7 +86,24 @@ tierline_model::tierline_model(std::shared_ptr<tierline::Model> opened)
           manifest.ngram ? manifest.ngram->rows_per_token() : 0,
           plan.request.ram_bytes,
           plan.total_bytes(),
-          plan.cache_bytes};
+          plan.cache_bytes,
+          static_cast<int32_t>(plan.vram.gpus.size()),
+          -1,
+          "",
+          ""};
+  if (const tierline::GpuTier* gpus = model->gpus.get()) {
+    info.gpu = gpus->facts().ordinal;
+    info.gpu_name = gpus->facts().name.c_str();
+    info.handoff = gpus->handoff_method();
+    info.pinned_bytes = gpus->pinned_bytes();
+    info.upload_bytes_per_second = 1 / gpus->rates().upload_byte;
+    info.handoff_seconds = gpus->rates().handoff;
+  }
+  for (int32_t gpu = 0; gpu < info.gpus; ++gpu) {
+    info.vram_budget += plan.request.vram_bytes[gpu];
+    info.vram_planned += plan.vram.gpus[gpu].total_bytes();
+    info.vram_cache_bytes += plan.vram.gpus[gpu].cache_bytes;
+  }
   for (const tierline::Weight& weight : manifest.weights) {
     weights.push_back({weight.name.c_str(), weight.codec->name.data(), weight.codec->gguf_type,
                        static_cast<int32_t>(weight.kind()), weight.place.layer, weight.count(),
@@ -168,13 +186,19 @@ int64_t tierline_count(const tierline_model* model, int32_t weight_class, int32_
   const tierline::WeightClass kind = tierline::kAllClasses[weight_class];
   tierline::WeightStore& store = *model->model->store;
   const tierline::ClassCounters& counters = store.counters()[kind];
-  const std::array<int64_t, 7> values = {store.plan.resident_bytes[kind],
-                                         store.unpacked_bytes()[kind],
-                                         counters.read_bytes,
-                                         counters.hits,
-                                         counters.misses,
-                                         counters.evictions,
-                                         counters.stall_nanoseconds};
+  const std::array<int64_t, 13> values = {store.plan.resident_bytes[kind],
+                                          store.unpacked_bytes()[kind],
+                                          counters.read_bytes,
+                                          counters.hits,
+                                          counters.misses,
+                                          counters.evictions,
+                                          counters.stall_nanoseconds,
+                                          store.plan.vram.resident_bytes[kind],
+                                          counters.vram_hits,
+                                          counters.uploads,
+                                          counters.cpu_runs,
+                                          counters.upload_bytes,
+                                          counters.vram_evictions};
   return counter >= 0 && counter < std::ssize(values) ? values[counter] : -1;
 }
 
@@ -196,6 +220,43 @@ tierline_error* tierline_rows(tierline_model* model, int32_t weight, const int64
                               int64_t count, float* y) {
   return Call({{model}, {rows, count}, {y, count}},
               [&] { return Rows(*model->model, weight, std::span(rows, count), y); });
+}
+
+tierline_error* tierline_submit_matmul(tierline_model* model, const tierline_product* products,
+                                       int32_t count, const float* x, int64_t tokens, int64_t cols,
+                                       void* stream) {
+  return Call({{model}, {products, count}, {x, tokens}}, [&] {
+    return Matmul(*model->model, std::span(products, count), x, tokens, cols, stream);
+  });
+}
+
+tierline_error* tierline_submit_experts(tierline_model* model, int32_t layer, const float* x,
+                                        int64_t tokens, int64_t width, const int32_t* experts,
+                                        const float* weights, int32_t top_k, float* y,
+                                        void* stream) {
+  return Call({{model}, {x, tokens}, {experts, tokens}, {y, tokens}}, [&] {
+    return Experts(*model->model, {layer, x, tokens, width, experts, weights, top_k, y}, stream);
+  });
+}
+
+tierline_error* tierline_submit_rows(tierline_model* model, int32_t weight, const int64_t* rows,
+                                     int64_t count, float* y, void* stream) {
+  return Call({{model}, {rows, count}, {y, count}},
+              [&] { return Rows(*model->model, weight, std::span(rows, count), y, stream); });
+}
+
+tierline_error* tierline_join(tierline_model* model, void* stream) {
+  return Call({{model}}, [&] {
+    TIERLINE_TRY(model->model->CheckHasGpu());
+    return model->model->gpus->Join(stream);
+  });
+}
+
+tierline_error* tierline_check(tierline_model* model) {
+  return Call({{model}}, [&] {
+    tierline::GpuTier* gpus = model->model->gpus.get();
+    return gpus != nullptr ? gpus->steps().TakeError(false) : absl::OkStatus();
+  });
 }
 
 tierline_error* tierline_raw_rows(tierline_model* model, int32_t weight, const int64_t* rows,

@@ -14,6 +14,11 @@ struct ClassCounters {
   std::atomic<int64_t> misses = 0;
   std::atomic<int64_t> evictions = 0;
   std::atomic<int64_t> stall_nanoseconds = 0;
+  std::atomic<int64_t> vram_hits = 0;
+  std::atomic<int64_t> uploads = 0;
+  std::atomic<int64_t> upload_bytes = 0;
+  std::atomic<int64_t> vram_evictions = 0;
+  std::atomic<int64_t> cpu_runs = 0;
 };
 
 using Counters = PerClass<ClassCounters>;

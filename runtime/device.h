@@ -9,7 +9,7 @@
 
 namespace tierline {
 
-// One page-aligned block, which goes back to its device when the last copy of this is destroyed.
+// One block, which goes back to its device when the last copy of this is destroyed.
 class Arena {
  public:
   Arena() = default;
@@ -18,6 +18,8 @@ class Arena {
 
   uint8_t* data() const { return memory_.get(); }
   int64_t size() const { return bytes_; }
+  // Keeps the whole block.
+  Arena Slice(int64_t offset, int64_t bytes) const { return {{memory_, data() + offset}, bytes}; }
 
  private:
   std::shared_ptr<uint8_t> memory_;
@@ -29,7 +31,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // The contents are unspecified.
+  // Page-aligned, with unspecified contents.
   virtual absl::StatusOr<Arena> Allocate(int64_t bytes) = 0;
 };
 

@@ -8,18 +8,6 @@
 
 namespace tierline {
 
-// Which of a layer's weights does what. `up` is -1 where `gate` holds both, gate rows first.
-struct ExpertRoles {
-  // Refuses a layer that is anything but down(silu(gate x) * up x).
-  static absl::StatusOr<ExpertRoles> Of(const Manifest& manifest, int layer);
-
-  int gate = -1;
-  int up = -1;
-  int down = -1;
-  int64_t width = 0;
-  int64_t hidden = 0;
-};
-
 // Collects (expert, token) pairs, as many as its scratch memory holds, and computes them together.
 class ExpertPass {
  public:

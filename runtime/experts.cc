@@ -3,6 +3,7 @@
 
 #include "kernels/vector_ops.h"
 #include "runtime/expert_pass.h"
+#include "runtime/gpu/gpu_tier.h"
 #include "runtime/operations.h"
 #include "runtime/unit_stream.h"
 
@@ -26,7 +27,7 @@ class ExpertChunk {
     std::ranges::sort(slots_, {}, [&](int slot) { return std::pair(call.experts[slot], slot); });
     for (size_t i = 0; i < slots_.size(); ++i) {
       const int expert = call.experts[slots_[i]];
-      if (!units_.empty() && units_.back().begin == expert) continue;
+      if (expert < 0 || (!units_.empty() && units_.back().begin == expert)) continue;
       units_.push_back(UnitKey::Expert(call.layer, expert));
       starts_.push_back(i);
     }
@@ -92,18 +93,25 @@ void SumSlots(Model& model, const ExpertsCall& call, const float* outputs) {
 
 }  // namespace
 
-absl::Status Experts(Model& model, const ExpertsCall& call) {
+absl::Status Experts(Model& model, const ExpertsCall& call, std::optional<Stream> stream) {
+  if (stream) TIERLINE_TRY(model.CheckHasGpu());
   if (call.top_k < 1 || call.top_k > kMaxChunkItems)
     return BadArgument("top_k must be from 1 to %d", kMaxChunkItems);
   const int64_t slots = call.tokens * call.top_k;
-  TIERLINE_TRY(model.Layer(call.layer, {call.experts, static_cast<size_t>(slots)}).status());
-  TIERLINE_ASSIGN(const ExpertRoles roles, ExpertRoles::Of(model.manifest, call.layer));
+  // Submitted ids cannot be read here.
+  TIERLINE_TRY(model.Layer(call.layer, std::span(call.experts, stream ? 0 : slots)).status());
+  TIERLINE_ASSIGN(const ExpertRoles roles, model.roles.at(call.layer));
   if (call.width != roles.width) {
     return BadArgument("the experts of layer %d take %d inputs, not %d", call.layer, roles.width,
                        call.width);
   }
   if (slots == 0) return absl::OkStatus();
+  return model.gpus != nullptr ? model.gpus->Experts(call, stream) : CpuExperts(model, call);
+}
 
+absl::Status CpuExperts(Model& model, const ExpertsCall& call) {
+  const ExpertRoles& roles = *model.roles.at(call.layer);
+  const int64_t slots = call.tokens * call.top_k;
   const absl::MutexLock turn(&model.turn);
   Scratch scratch(model.scratch);
   const int64_t pairs_that_fit =
@@ -119,12 +127,7 @@ absl::Status Experts(Model& model, const ExpertsCall& call) {
   auto* slot_outputs = summed ? scratch.Take<float>(most * call.top_k * call.width) : nullptr;
 
   for (int64_t first = 0; first < call.tokens; first += most) {
-    ExpertsCall chunk = call;
-    chunk.tokens = std::min(most, call.tokens - first);
-    chunk.x += first * call.width;
-    chunk.experts += first * call.top_k;
-    chunk.weights += summed ? first * call.top_k : 0;
-    chunk.y += first * call.width * (summed ? 1 : call.top_k);
+    const ExpertsCall chunk = call.Chunk(first, std::min(most, call.tokens - first));
     TIERLINE_TRY(ExpertChunk(model, roles, chunk).Compute(pass, summed ? slot_outputs : chunk.y));
     if (summed) SumSlots(model, chunk, slot_outputs);
   }
@@ -133,8 +136,12 @@ absl::Status Experts(Model& model, const ExpertsCall& call) {
 
 absl::Status PrefetchExperts(Model& model, int layer, std::span<const int32_t> experts) {
   TIERLINE_TRY(model.Layer(layer, experts).status());
-  if (!model.store->HoldsLayer(layer, false))
-    model.store->cache().Prefetch(DistinctExperts(layer, experts));
+  const int any_weight = model.manifest.expert_layers.at(layer).weights[0];
+  if (model.store->HoldsLayer(layer, false) || model.plan.vram.resident[any_weight])
+    return absl::OkStatus();
+  std::vector<UnitKey> units = DistinctExperts(layer, experts);
+  if (model.gpus != nullptr) model.gpus->steps().DropCached(units);
+  model.store->cache().Prefetch(units);
   return absl::OkStatus();
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/gpu/gpu_tier.h"
 #include "runtime/operations.h"
 #include "runtime/product_list.h"
 #include "runtime/unit_stream.h"
@@ -157,7 +158,8 @@ absl::Status RunInChunks(Model& model, std::span<const tierline_product> product
 }  // namespace
 
 absl::Status Matmul(Model& model, std::span<const tierline_product> products, const float* x,
-                    int64_t tokens, int64_t cols) {
+                    int64_t tokens, int64_t cols, std::optional<Stream> stream) {
+  if (stream) TIERLINE_TRY(model.CheckHasGpu());
   for (size_t i = 0; i < products.size(); ++i) {
     const tierline_product& product = products[i];
     TIERLINE_ASSIGN(const Weight* weight, model.SingleMatrix(product.weight));
@@ -175,6 +177,13 @@ absl::Status Matmul(Model& model, std::span<const tierline_product> products, co
       return BadArgument("'%s' is named twice in one call", Printable(weight->name));
     }
   }
+  if (tokens == 0) return absl::OkStatus();
+  return model.gpus != nullptr ? model.gpus->Matmul(products, x, tokens, cols, stream)
+                               : CpuMatmul(model, products, x, tokens, cols);
+}
+
+absl::Status CpuMatmul(Model& model, std::span<const tierline_product> products, const float* x,
+                       int64_t tokens, int64_t cols) {
   if (products.empty()) return absl::OkStatus();
   const absl::MutexLock turn(&model.turn);
   model.store->queue().Poll();

@@ -1,13 +1,20 @@
 #include "runtime/model.h"
 
 #include "io/sizes.h"
+#include "runtime/gpu/gpu_tier.h"
+#include "runtime/gpu/open_gpus.h"
 
 namespace tierline {
+
+Model::Model() = default;
+Model::~Model() = default;
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& path,
                                                    const Options& options, Seams seams) {
   auto model = std::make_unique<Model>();
   TIERLINE_ASSIGN(model->manifest, Manifest::Open(path, options.table_path));
+  for (const auto& [number, layer] : model->manifest.expert_layers)
+    model->roles.emplace(number, ExpertRoles::Of(model->manifest, number));
 
   const Topology topology;
   const Machine machine = Machine::Detect(topology);
@@ -15,6 +22,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   auto executor = options.host_threads ? MakeHostExecutor(*options.host_threads)
                                        : MakeTbbExecutor(request.threads, topology);
   request.threads = executor->threads();
+  TIERLINE_ASSIGN(OpenedGpus opened, OpenedGpus::For(options));
+  request.vram_bytes = opened.budgets;
   TIERLINE_ASSIGN(model->plan, Plan::Make(model->manifest, request));
   const Plan& plan = model->plan;
   if (plan.total_bytes() > machine.ram_total) {
@@ -36,7 +45,17 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   }
   TIERLINE_ASSIGN(model->store,
                   WeightStore::Load(model->manifest, plan, std::move(seams.reader), device));
+  if (!opened.gpus.empty()) {
+    TIERLINE_ASSIGN(model->gpus,
+                    GpuTier::Open(*model, std::move(opened.gpus), seams.on_vram_freed));
+  }
+  model->store->ResetCounters();
   return model;
+}
+
+absl::Status Model::CheckHasGpu() const {
+  return gpus != nullptr ? absl::OkStatus()
+                         : BadArgument("the model uses no GPU; open it with a VRAM budget");
 }
 
 absl::StatusOr<const Weight*> Model::SingleMatrix(int weight) const {
@@ -62,12 +81,6 @@ absl::StatusOr<const ExpertLayer*> Model::Layer(int layer, std::span<const int32
     }
   }
   return &found->second;
-}
-
-absl::Status CheckComputable(const Weight& weight) {
-  if (weight.codec->decode_row != nullptr) return absl::OkStatus();
-  return Unsupported("'%s' is %s, for which Tierline has no kernel; lease it for the host's",
-                     Printable(weight.name), weight.codec->name);
 }
 
 }  // namespace tierline

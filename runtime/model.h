@@ -6,49 +6,41 @@
 #include <filesystem>
 #include <memory>
 
+#include "placement/expert_roles.h"
+#include "runtime/gpu/gpu.h"
+#include "runtime/gpu/vram_cache.h"
 #include "runtime/options.h"
+#include "runtime/scratch.h"
 #include "runtime/team.h"
 #include "runtime/weight_store.h"
 
 namespace tierline {
 
-// Hands out the scratch arena to one operation, front to back.
-class Scratch {
- public:
-  explicit Scratch(const Arena& arena) : next_(arena.data()), left_(arena.size()) {}
-
-  // What rounding can cost, beyond the bytes asked for, in this many calls of Take.
-  static constexpr int64_t Slack(int64_t takes) { return takes * kAlignment; }
-  int64_t left() const { return left_; }
-
-  template <class T>
-  T* Take(int64_t count) {
-    const int64_t bytes = RoundUp(count * int64_t{sizeof(T)}, kAlignment);
-    left_ -= bytes;
-    return reinterpret_cast<T*>(std::exchange(next_, next_ + bytes));
-  }
-
- private:
-  static constexpr int64_t kAlignment = 64;
-  uint8_t* next_;
-  int64_t left_;
-};
-
 // Stand-ins for what a model would otherwise make for itself.
 struct Seams {
   std::unique_ptr<Reader> reader;
   Device* device = nullptr;
+  FreedRange on_vram_freed;
 };
+
+class GpuTier;
 
 struct Model {
   static absl::StatusOr<std::unique_ptr<Model>> Open(const std::filesystem::path& path,
                                                      const Options& options, Seams seams = {});
 
+  Model();
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model();
+
+  absl::Status CheckHasGpu() const;
   // Each checks an id that came from the host.
   absl::StatusOr<const Weight*> SingleMatrix(int weight) const;
   absl::StatusOr<const ExpertLayer*> Layer(int layer, std::span<const int32_t> experts) const;
 
   Manifest manifest;
+  std::map<int, absl::StatusOr<ExpertRoles>> roles;  // By layer.
   Plan plan;
   std::unique_ptr<WeightStore> store;
 
@@ -56,8 +48,8 @@ struct Model {
   absl::Mutex turn;
   std::unique_ptr<Team> team;
   Arena scratch;
-};
 
-absl::Status CheckComputable(const Weight& weight);
+  std::unique_ptr<GpuTier> gpus;  // Null without any. Last, because its host steps use the rest.
+};
 
 }  // namespace tierline

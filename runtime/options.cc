@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 
 #include <vector>
 
@@ -36,8 +37,26 @@ absl::Status SetPin(std::string_view value, PerClass<std::optional<Tier>>& pinne
   for (const WeightClass kind : kAllClasses) classes.emplace_back(ClassName(kind), kind);
   WeightClass kind{};
   TIERLINE_TRY(Choose("a pinned class", value.substr(0, equals), classes, kind));
-  return Choose("a tier", value.substr(equals + 1), {{"ram", Tier::kRam}, {"nvme", Tier::kNvme}},
-                pinned[kind]);
+  return Choose("a tier", value.substr(equals + 1),
+                {{"vram", Tier::kVram}, {"ram", Tier::kRam}, {"nvme", Tier::kNvme}}, pinned[kind]);
+}
+
+absl::Status SetVram(std::string_view value, std::vector<std::optional<int64_t>>& budgets) {
+  constexpr size_t kMostGpus = 64;
+  const std::vector<std::string> texts = absl::StrSplit(std::string(value), '+');
+  if (texts.size() > kMostGpus) return BadArgument("at most %d GPUs can be named", kMostGpus);
+  std::vector<std::optional<int64_t>> parsed;
+  for (const std::string& text : texts) {
+    parsed.emplace_back();
+    if (absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)) == "auto") continue;
+    const auto bytes = ParseSize(text);
+    if (!bytes.ok())
+      return BadArgument("%s; for several GPUs, write 12G+8G",
+                         std::string(bytes.status().message()));
+    parsed.back() = *bytes;
+  }
+  budgets = std::move(parsed);
+  return absl::OkStatus();
 }
 
 absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
@@ -51,9 +70,15 @@ absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
 }  // namespace
 
 absl::Status Options::Set(std::string_view key, std::string_view value) {
-  if (key == "ram" || key == "host-ram") {
+  if (key == "vram") return WithContext(key, SetVram(value, vram_bytes));
+  if (key == "reproducible")
+    return Choose(key, value, {{"yes", true}, {"no", false}}, reproducible);
+  if (key == "ram" || key == "host-ram" || key == "host-vram") {
     const auto bytes = ParseSize(value);
-    if (bytes.ok()) (key == "ram" ? ram_bytes.emplace() : host_bytes) = *bytes;
+    if (bytes.ok())
+      (key == "ram"        ? ram_bytes.emplace()
+       : key == "host-ram" ? host_bytes
+                           : host_vram_bytes) = *bytes;
     return WithContext(key, bytes.status());
   }
   if (key == "threads") {
@@ -86,8 +111,8 @@ absl::Status Options::Set(std::string_view key, std::string_view value) {
   if (key == "pin") return SetPin(value, pinned);
   if (key == "isa") return SetIsa(value, isa);
   return BadArgument(
-      "unknown option '%s'; the options are ram, host-ram, threads, activations, form, pin, table, "
-      "io and isa",
+      "unknown option '%s'; the options are ram, host-ram, vram, host-vram, reproducible, threads, "
+      "activations, form, pin, table, io and isa",
       Printable(key));
 }
 
@@ -97,7 +122,9 @@ PlanRequest Options::RequestFor(const Machine& machine) const {
           .threads = host_threads ? host_threads->threads : threads.value_or(machine.cores),
           .arithmetic = {isa.value_or(machine.isa), exact},
           .form = form,
-          .pinned = pinned};
+          .pinned = pinned,
+          .host_vram_bytes = host_vram_bytes,
+          .reproducible = reproducible};
 }
 
 }  // namespace tierline

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "io/reader.h"
 #include "placement/machine.h"
@@ -15,11 +16,14 @@ namespace tierline {
 struct Options {
   // The keys are listed in tierline.h.
   absl::Status Set(std::string_view key, std::string_view value);
-  // Fills what was left open from the machine.
+  // Fills what was left open from the machine, but for the GPUs.
   PlanRequest RequestFor(const Machine& machine) const;
 
   std::optional<int64_t> ram_bytes;
   int64_t host_bytes = 0;
+  std::vector<std::optional<int64_t>> vram_bytes;  // By CUDA's numbering; nothing for "auto".
+  int64_t host_vram_bytes = 0;
+  bool reproducible = false;
   std::optional<int> threads;
   std::optional<HostThreads> host_threads;
   bool exact = false;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/gpu/gpu_tier.h"
 #include "runtime/operations.h"
 #include "runtime/unit_stream.h"
 
@@ -73,9 +74,15 @@ absl::Status VisitRows(Model& model, int id, std::span<const int64_t> rows, Take
 
 }  // namespace
 
-absl::Status Rows(Model& model, int weight, std::span<const int64_t> rows, float* y) {
-  TIERLINE_ASSIGN(const Weight* whole, CheckRows(model, weight, rows));
+absl::Status Rows(Model& model, int weight, std::span<const int64_t> rows, float* y,
+                  std::optional<Stream> stream) {
+  if (stream) TIERLINE_TRY(model.CheckHasGpu());
+  // Submitted ids cannot be read here.
+  TIERLINE_ASSIGN(const Weight* whole,
+                  CheckRows(model, weight, rows.first(stream ? 0 : rows.size())));
   TIERLINE_TRY(CheckComputable(*whole));
+  if (stream && !rows.empty())
+    return model.gpus->Rows(weight, rows.data(), std::ssize(rows), y, *stream);
   return VisitRows(model, weight, rows, [&](const Matrix& matrix, size_t i) {
     matrix.codec->decode_row(matrix, rows[i], y + i * whole->cols);
   });

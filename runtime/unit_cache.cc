@@ -28,10 +28,15 @@ int64_t UnitCache::BytesOf(const UnitKey& unit) const {
 void UnitCache::PinPresent(std::span<const UnitKey> units, std::span<Pin> pins) {
   const absl::MutexLock lock(&mutex_);
   ReleaseEndedReads();
-  for (size_t i = 0; i < units.size(); ++i) {
-    pins[i] = Pin(PinIfPresent(units[i]), {this});
-    if (pins[i]) ++CountersOf(units[i]).hits;
+  for (size_t i = 0; i < units.size(); ++i) pins[i] = Counted(PinIfPresent(units[i]));
+}
+
+Pin UnitCache::Counted(CachedUnit* unit) {
+  if (unit != nullptr) {
+    ClassCounters& counters = CountersOf(unit->key);
+    ++(std::exchange(unit->missed, false) ? counters.misses : counters.hits);
   }
+  return {unit, {this}};
 }
 
 size_t UnitCache::PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins,
@@ -41,10 +46,9 @@ size_t UnitCache::PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins
   const int64_t pinned_before = ledger_.pinned_bytes();
   size_t next = 0;
   for (; next < units.size() && ledger_.pinned_bytes() - pinned_before < most_bytes; ++next) {
-    const CachedUnit* present = PinIfPresent(units[next]);
-    pins[next] = Pin(present != nullptr ? present : Admit(units[next]), {this});
+    CachedUnit* present = PinIfPresent(units[next]);
+    pins[next] = Counted(present != nullptr ? present : Admit(units[next]));
     if (!pins[next]) break;
-    ++(present != nullptr ? CountersOf(units[next]).hits : CountersOf(units[next]).misses);
   }
   StartReads(Priority::kDemand);
   return next;
@@ -78,11 +82,7 @@ absl::StatusOr<std::vector<Pin>> UnitCache::PinAll(std::span<const UnitKey> unit
           "other leases or a running operation hold the room that this lease needs");
     }
   }
-  for (const CachedUnit* unit : held) {
-    const bool missed = std::ranges::find(admitted_, unit) != admitted_.end();
-    ++(missed ? CountersOf(unit->key).misses : CountersOf(unit->key).hits);
-    pins.emplace_back(unit, Unpin{this});
-  }
+  for (CachedUnit* unit : held) pins.push_back(Counted(unit));
   StartReads(Priority::kDemand);
   return pins;
 }
@@ -105,7 +105,8 @@ bool UnitCache::TryPinAll(std::span<const UnitKey> units, std::vector<CachedUnit
   return false;
 }
 
-void UnitCache::Prefetch(std::span<const UnitKey> units) {
+void UnitCache::StartEarly(std::span<const UnitKey> units, Priority priority) {
+  if (units.empty()) return;
   const absl::MutexLock lock(&mutex_);
   ReleaseEndedReads();
   int64_t bytes = 0;
@@ -120,10 +121,11 @@ void UnitCache::Prefetch(std::span<const UnitKey> units) {
     }
     CachedUnit* unit = Admit(key);
     if (unit == nullptr) break;
-    unit->guessed = true;
+    unit->guessed = priority == Priority::kGuess;
+    unit->missed = !unit->guessed;
     unattended_.push_back(unit);
   }
-  StartReads(Priority::kGuess);
+  StartReads(priority);
 }
 
 void UnitCache::FinishGuesses() {
@@ -160,6 +162,7 @@ CachedUnit* UnitCache::Admit(const UnitKey& key) {
   CachedUnit* unit = (units_[*slot] = std::make_unique<CachedUnit>()).get();
   unit->key = key;
   unit->slot = *slot;
+  unit->missed = true;
   return admitted_.emplace_back(unit);
 }
 

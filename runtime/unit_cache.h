@@ -25,6 +25,7 @@ struct CachedUnit {
   absl::InlinedVector<const uint8_t*, 4> pieces;  // In the order of ExtentsOf.
   ReadGroup reads;
   bool guessed = false;
+  bool missed = false;  // Read on demand, and not yet counted.
 };
 
 // Keeps a unit in place. Its data is good once its reads are done and their status is OK.
@@ -54,18 +55,23 @@ class UnitCache {
   size_t PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins, int64_t most_bytes);
   // Pins all of them or none. They must be distinct.
   absl::StatusOr<std::vector<Pin>> PinAll(std::span<const UnitKey> units, absl::Duration timeout);
-  void Prefetch(std::span<const UnitKey> units);
+  void Prefetch(std::span<const UnitKey> units) { StartEarly(units, Priority::kGuess); }
+  // For units that are certain to be pinned soon, and then count as misses.
+  void ReadAhead(std::span<const UnitKey> units) { StartEarly(units, Priority::kDemand); }
 
   // Waits for the reads that nobody holds a pin for, and so frees their room.
   void FinishGuesses();
 
   ClassCounters& CountersOf(const UnitKey& unit) const;
+  const Arena& arena() const { return arena_; }
   ReadQueue& queue() const { return context_.queue; }
 
  private:
   friend struct Unpin;
 
   int64_t BytesOf(const UnitKey& unit) const;
+  void StartEarly(std::span<const UnitKey> units, Priority priority);
+  Pin Counted(CachedUnit* unit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   CachedUnit* PinIfPresent(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   CachedUnit* Admit(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StartReads(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

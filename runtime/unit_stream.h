@@ -25,6 +25,8 @@ class UnitStream {
 
   // Lets go of the previous batch and returns the next, of at most `most`; empty at the end.
   absl::StatusOr<std::span<const ReadyUnit>> Next(size_t most);
+  // Takes over the pin of a unit in the current batch.
+  Pin Keep(size_t position) { return std::move(batch_pins_[position]); }
 
  private:
   void ReadMore(UnitCache& cache);

@@ -18,7 +18,6 @@ absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& m
       new WeightStore(manifest, plan, std::move(reader), std::move(pools)));
   TIERLINE_TRY(store->ReadResident(device));
   TIERLINE_TRY(store->UnpackResident(device));
-  for (ClassCounters& counters : store->counters_) std::construct_at(&counters);
   return store;
 }
 
@@ -139,6 +138,10 @@ Matrix WeightStore::InUnit(int weight, int index, int64_t first_row,
     pieces = pieces.subspan(1);
   }
   return matrix;
+}
+
+void WeightStore::ResetCounters() {
+  for (ClassCounters& counters : counters_) std::construct_at(&counters);
 }
 
 bool WeightStore::HoldsPacked(int weight, int64_t row_end) const {

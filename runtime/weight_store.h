@@ -37,6 +37,9 @@ class WeightStore {
   UnitCache& row_cache() { return row_cache_; }
   ReadQueue& queue() { return queue_; }
   Counters& counters() { return counters_; }
+  void ResetCounters();
+  // Where packed experts lie, except in transit.
+  std::array<Arena, 2> ExpertPools() const { return {cache_.arena(), resident_}; }
   const PerClass<int64_t>& unpacked_bytes() const { return unpacked_bytes_; }
 
   const Manifest& manifest;

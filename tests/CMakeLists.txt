@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_library(tierline_test_support STATIC kernels/multiply.cc support/checks.cc)
+add_library(tierline_test_support STATIC support/checks.cc support/conformance.cc)
 target_link_libraries(tierline_test_support PUBLIC tierline_io GTest::gmock_main GTest::gmock)
 target_compile_definitions(tierline_test_support
                            PRIVATE TIERLINE_DEFAULT_TEST_DATA="${PROJECT_SOURCE_DIR}/../shared/data")
@@ -14,6 +14,9 @@ add_executable(
                kernels/state_hash_test.cc kernels/vector_ops_test.cc)
 target_link_libraries(kernel_tests PRIVATE tierline_test_support)
 
+add_library(tierline_test_host STATIC runtime/host.cc support/tiny_model.cc support/unruly_reader.cc)
+target_link_libraries(tierline_test_host PUBLIC tierline_test_support tierline_runtime tierline_synth)
+
 add_executable(
   library_tests
   io/gguf_test.cc
@@ -25,19 +28,35 @@ add_executable(
   placement/machine_test.cc
   placement/plan_test.cc
   placement/routing_test.cc
+  placement/vram_plan_test.cc
   policies/ledger_test.cc
+  policies/split_test.cc
   runtime/device_test.cc
-  runtime/host.cc
   runtime/lease_test.cc
   runtime/operations_test.cc
   runtime/placement_test.cc
-  support/tiny_model.cc
-  support/unruly_reader.cc
   tools/synth_test.cc)
-target_link_libraries(library_tests PRIVATE tierline_test_support tierline_runtime tierline_synth)
+target_link_libraries(library_tests PRIVATE tierline_test_host tierline_gpu)
 
 set(discovery DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 gtest_discover_tests(kernel_tests ${discovery} TEST_FILTER "Conformance*"
                      PROPERTIES LABELS conformance TIMEOUT 300)
 gtest_discover_tests(kernel_tests ${discovery} TEST_FILTER "-Conformance*" PROPERTIES TIMEOUT 300)
 gtest_discover_tests(library_tests ${discovery} PROPERTIES TIMEOUT 300)
+
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+# The same tests run on a GPU, where there is one, and on the stand-in for CUDA.
+add_subdirectory(cuda_stand_in)
+add_library(tierline_gpu_tests OBJECT gpu/conformance_test.cc gpu/kernels_test.cc gpu/rig.cc
+                                      gpu/stream_host.cc gpu/tier_test.cc)
+target_link_libraries(tierline_gpu_tests PUBLIC tierline_test_host)
+add_executable(gpu_tests)
+target_link_libraries(gpu_tests PRIVATE tierline_gpu_tests tierline_gpu)
+gtest_discover_tests(gpu_tests ${discovery} PROPERTIES LABELS gpu TIMEOUT 300)
+add_executable(stand_in_tests gpu/scheduler_test.cc)
+target_link_libraries(stand_in_tests PRIVATE tierline_gpu_tests tierline_stand_in)
+gtest_discover_tests(stand_in_tests ${discovery} TEST_PREFIX "StandIn." PROPERTIES TIMEOUT 600)
+add_executable(tierline_on_stand_in)
+target_link_libraries(tierline_on_stand_in PRIVATE tierline_commands tierline_stand_in)

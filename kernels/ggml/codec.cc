@@ -21,17 +21,10 @@ void DecodeIq4Nl(const uint8_t* block, float* out) {
 void DecodeQ5K(const uint8_t* block, float* out) {
   using L = Q5KLayout;
   for (int group = 0; group < 8; ++group) {
-    // The first four factors are six low bits. The others take the two bits that those leave.
-    const auto factor = [&](int which) {
-      const uint8_t* bytes = block + L::kFactors + group % 4;
-      const int own = bytes[which == 0 ? 0 : 4];
-      return static_cast<float>(group < 4 ? own & 63
-                                          : (bytes[8] >> 4 * which & 15) | own >> 6 << 4);
-    };
-    const float scale = LoadHalf(block + L::kScale) * factor(0);
-    const float min = LoadHalf(block + L::kMinScale) * factor(1);
+    const float scale = LoadHalf(block + L::kScale) * L::Factor(block, group, 0);
+    const float min = LoadHalf(block + L::kMinScale) * L::Factor(block, group, 1);
     for (int i = 0; i < 32; ++i) {
-      const int low = block[L::kLow + group / 2 * 32 + i] >> (group % 2 * 4) & 15;
+      const int low = block[L::LowByte(group) + i] >> L::LowShift(group) & 15;
       const int high = block[L::kHigh + i] >> group & 1;
       out[32 * group + i] = scale * static_cast<float>(low | high << 4) - min;
     }
@@ -44,10 +37,8 @@ void DecodeQ6K(const uint8_t* block, float* out) {
   for (int group = 0; group < 16; ++group) {
     const float factor = scale * static_cast<float>(LoadAs<int8_t>(block + L::kFactors, group));
     for (int i = 0; i < 16; ++i) {
-      const int low =
-          block[L::kLow + group / 8 * 64 + group % 4 * 16 + i] >> (group / 4 % 2 * 4) & 15;
-      const int high =
-          block[L::kHigh + group / 8 * 32 + group % 2 * 16 + i] >> (group / 2 % 4 * 2) & 3;
+      const int low = block[L::LowByte(group) + i] >> L::LowShift(group) & 15;
+      const int high = block[L::HighByte(group) + i] >> L::HighShift(group) & 3;
       out[16 * group + i] = factor * static_cast<float>((low | high << 4) - 32);
     }
   }
@@ -66,6 +57,7 @@ const Codec kQ80{.name = "Q8_0",
                  .block_bytes = 34,
                  .decode_row = DecodeBlocks<DecodeQ80>,
                  .kernel = KernelFrom<kQ80KernelPerIsa>,
+                 .on_gpu = true,
                  .settle = SettleBlockScales<34, 74>};
 const Codec kIq4Nl{.name = "IQ4_NL",
                    .gguf_type = 20,
@@ -73,6 +65,7 @@ const Codec kIq4Nl{.name = "IQ4_NL",
                    .block_bytes = 18,
                    .decode_row = DecodeBlocks<DecodeIq4Nl>,
                    .kernel = KernelFrom<kIq4NlKernelPerIsa>,
+                   .on_gpu = true,
                    .settle = SettleBlockScales<18, 67>};
 const Codec kQ5K{.name = "Q5_K",
                  .gguf_type = 13,
@@ -80,6 +73,7 @@ const Codec kQ5K{.name = "Q5_K",
                  .block_bytes = Q5KLayout::kEnd,
                  .decode_row = DecodeBlocks<DecodeQ5K>,
                  .kernel = KernelFrom<kQ5KKernelPerIsa>,
+                 .on_gpu = true,
                  .settle = SettleQ5K};
 const Codec kQ6K{.name = "Q6_K",
                  .gguf_type = 14,
@@ -87,6 +81,7 @@ const Codec kQ6K{.name = "Q6_K",
                  .block_bytes = Q6KLayout::kEnd,
                  .decode_row = DecodeBlocks<DecodeQ6K>,
                  .kernel = KernelFrom<kQ6KKernelPerIsa>,
+                 .on_gpu = true,
                  .settle = SettleBlockScales<Q6KLayout::kEnd, 1370, Q6KLayout::kScale>};
 
 }  // namespace tierline

@@ -63,6 +63,7 @@ constexpr Codec GyroCodec(std::string_view name, int gguf_type) {
                        const GyroKernels* kernels = ForIsa(kGyroKernelsPerIsa, isa);
                        return kernels != nullptr ? &(*kernels)[kIndex] : nullptr;
                      },
+                 .on_gpu = true,
                  .settle = SettleBlockScales<2 + Layout::kPayloadBytes, 1>};
   })[kIndex];
 }

@@ -37,6 +37,7 @@ const Codec kMach2Embedding{.name = "mach2-embedding",
                             .required_key = kMach2VersionKey,
                             .required_value = kMach2Version,
                             .decode_row = DecodeRow,
+                            .on_gpu = true,
                             .settle = SettlePart};
 
 }  // namespace tierline

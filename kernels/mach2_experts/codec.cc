@@ -126,6 +126,7 @@ const Codec kMach2Experts{.name = "mach2-experts",
                           .rotation = RotationOf,
                           .decode_row = DecodeRow,
                           .kernel = KernelOf,
+                          .on_gpu = true,
                           .settle = SettlePart};
 
 }  // namespace tierline

@@ -36,7 +36,7 @@ class Search {
       for (uint32_t i = 0; i < std::min(states, most_states); ++i, --work_left_) {
         // An odd stride visits every state once, and samples large ones early.
         const uint32_t state = (i * 40503 & (states - 1)) << zeros;
-        uint8_t& level = hash.levels[(state * hash.multiplier) >> (16 + 4 * column) & 15];
+        uint8_t& level = hash.levels[HashNibbles(state, hash.multiplier) >> 4 * column & 15];
         const auto stored = static_cast<uint8_t>(table_[state] >> 4 * column & 15);
         if (level != kUnseen && level != stored) return false;
         level = stored;
@@ -59,7 +59,7 @@ StateHash StateHash::FromKey(uint32_t multiplier, uint32_t low_levels, uint32_t 
 }
 
 uint16_t StateHash::Entry(uint32_t state) const {
-  const uint32_t hash = (state * multiplier) >> 16;
+  const uint32_t hash = HashNibbles(state, multiplier);
   uint32_t entry = 0;
   for (int shift = 0; shift < 16; shift += 4)
     entry |= uint32_t{levels[hash >> shift & 15]} << shift;

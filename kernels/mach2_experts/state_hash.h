@@ -5,12 +5,18 @@
 #include <cstdint>
 #include <optional>
 
+#include "kernels/numbers.h"
+
 namespace tierline {
 
 // Per state, four integers as nibbles offset by 8; the lowest is the leftmost column.
 using StateTable = std::array<uint16_t, 65536>;
 
-// Each nibble of the top half of state * multiplier picks a level.
+TIERLINE_INLINE constexpr uint32_t HashNibbles(uint32_t state, uint32_t multiplier) {
+  return (state * multiplier) >> 16;
+}
+
+// Each of a state's HashNibbles picks a level.
 struct StateHash {
   uint32_t multiplier;
   std::array<uint8_t, 16> levels;  // Offset by 8.

@@ -40,6 +40,7 @@ const Codec kMach2Head{.name = "mach2-head",
                        .required_value = kMach2Version,
                        .decode_row = DecodeRow,
                        .kernel = KernelFrom<kMach2HeadKernelPerIsa>,
+                       .on_gpu = true,
                        .settle = SettlePart};
 
 }  // namespace tierline

@@ -93,11 +93,8 @@ void DecodeRow(const Matrix& matrix, int64_t row, float* out) {
   for (int64_t col = 0; col < matrix.shape.cols; col += 16, tile += kSpineTileBytes) {
     // A row's eight states are four words, and the bytes that straddle them.
     for (int word = first_word; word < first_word + 4; ++word) {
-      const uint32_t window = TileWindow(tile, 64, word);
-      for (const uint32_t state : {window >> 16, window >> 8 & 0xFFFF}) {
-        std::memcpy(std::exchange(out, out + 2), &tables.pairs[SpineIndex(state)],
-                    2 * sizeof(float));
-      }
+      for (const uint32_t index : SpineIndices(TileWindow(tile, 64, word)))
+        std::memcpy(std::exchange(out, out + 2), &tables.pairs[index], 2 * sizeof(float));
     }
   }
 }
@@ -126,6 +123,7 @@ const Codec kMach2Spine{.name = "mach2-spine",
                         .rotation = RotationOf,
                         .decode_row = DecodeRow,
                         .kernel = KernelOf,
+                        .on_gpu = true,
                         .settle = SettlePart};
 
 }  // namespace tierline

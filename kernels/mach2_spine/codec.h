@@ -21,6 +21,11 @@ TIERLINE_INLINE constexpr uint32_t SpineIndex(uint32_t state) {
   return (state * (state + 1) & 0xFFFF) >> 6;
 }
 
+// Of the two states that start in the first word of a TileWindow.
+TIERLINE_INLINE constexpr std::array<uint32_t, 2> SpineIndices(uint32_t window) {
+  return {SpineIndex(window >> 16), SpineIndex(window >> 8)};
+}
+
 struct SpineTables {
   std::array<std::array<float, 2>, 1024> pairs;  // By SpineIndex.
 

@@ -24,18 +24,21 @@ const Codec kF32{.name = "F32",
                  .block_bytes = 4,
                  .decode_row = DecodeRow<LoadAs<float>>,
                  .kernel = KernelFrom<kF32KernelPerIsa>,
+                 .on_gpu = true,
                  .settle = SettleValues<Number::kFloat>};
 const Codec kF16{.name = "F16",
                  .gguf_type = 1,
                  .block_bytes = 2,
                  .decode_row = DecodeRow<LoadHalf>,
                  .kernel = KernelFrom<kF16KernelPerIsa>,
+                 .on_gpu = true,
                  .settle = SettleValues<Number::kHalf>};
 const Codec kBf16{.name = "BF16",
                   .gguf_type = 30,
                   .block_bytes = 2,
                   .decode_row = DecodeRow<LoadBf16>,
                   .kernel = KernelFrom<kBf16KernelPerIsa>,
+                  .on_gpu = true,
                   .settle = SettleValues<Number::kBrainHalf>};
 
 }  // namespace tierline

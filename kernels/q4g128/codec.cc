@@ -40,6 +40,7 @@ const Codec kQ4G128{.name = "Q4G128",
                     .shape_of = ShapeOf,
                     .decode_row = DecodeRow,
                     .kernel = KernelFrom<kQ4G128KernelPerIsa>,
+                    .on_gpu = true,
                     .settle = SettlePart};
 
 void EncodeQ4G128(const float* values, int64_t count, uint8_t* codes, float* scales) {

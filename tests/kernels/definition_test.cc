@@ -9,7 +9,7 @@
 #include "kernels/mach2_tiles.h"
 #include "kernels/q4g128/codec.h"
 #include "kernels/random_matrices.h"
-#include "tests/kernels/multiply.h"
+#include "kernels/whole_product.h"
 #include "tests/support/checks.h"
 
 namespace tierline {

@@ -1,5 +1,7 @@
 #include "tests/runtime/host.h"
 
+#include <absl/strings/str_split.h>
+
 #include <numeric>
 
 #include "io/sizes.h"
@@ -13,22 +15,30 @@ absl::Status ToStatus(tierline_error* error) {
   return {static_cast<absl::StatusCode>(tierline_error_code(error)), tierline_error_message(error)};
 }
 
-Host::Host(std::initializer_list<api::Settings::value_type> settings,
-           const std::filesystem::path& path, Seams seams) {
+Host::Host(const api::Settings& settings, const std::filesystem::path& path, Seams seams) {
   Options options;
-  std::optional<int64_t> above_least;
+  std::map<std::string, std::vector<int64_t>> above_least;
   for (const auto& [key, value] : settings) {
-    if (value.starts_with("least")) {
-      above_least = value == "least" ? 0 : std::stoll(value.substr(5)) * kMiB;
-    } else {
+    if (!value.starts_with("least")) {
       EXPECT_EQ(options.Set(key, value), absl::OkStatus());
+      continue;
     }
+    for (const std::string& each : std::vector<std::string>(absl::StrSplit(value, ',')))
+      above_least[key].push_back(each == "least" ? 0 : std::stoll(each.substr(5)) * kMiB);
   }
-  if (above_least) {
-    options.ram_bytes =
-        Plan::Make(*Manifest::Open(path), options.RequestFor(Machine::Detect()))->least_ram_bytes +
-        *above_least;
+  const auto plan = [&] {
+    PlanRequest request = options.RequestFor(Machine::Detect());
+    for (const auto& bytes : options.vram_bytes) request.vram_bytes.push_back(*bytes);
+    return Plan::Make(*Manifest::Open(path), request).value();
+  };
+  if (const auto& extra = above_least["vram"]; !extra.empty()) {
+    options.vram_bytes.assign(extra.size(), kGiB);
+    const std::vector<int64_t> least = plan().vram.least_bytes;
+    for (size_t gpu = 0; gpu < extra.size(); ++gpu)
+      options.vram_bytes[gpu] = least[gpu] + extra[gpu];
   }
+  if (const auto& extra = above_least["ram"]; !extra.empty())
+    options.ram_bytes = plan().least_ram_bytes + extra[0];
   model_.reset(new tierline_model(Model::Open(path, options, std::move(seams)).value()));
 }
 
@@ -51,8 +61,7 @@ absl::StatusOr<std::vector<float>> Host::Matmul(const std::vector<std::string>& 
   for (const std::string& name : names)
     products.push_back(
         {Id(name), Info(name).rows, std::exchange(next, next + tokens * Info(name).rows)});
-  TIERLINE_TRY(ToStatus(tierline_matmul(
-      model(), products.data(), static_cast<int32_t>(products.size()), x.data(), tokens, cols)));
+  TIERLINE_TRY(CallMatmul(products, x, cols, y));
   return y;
 }
 
@@ -62,17 +71,35 @@ absl::StatusOr<std::vector<float>> Host::Experts(int layer, std::span<const floa
   const int64_t tokens = std::ssize(x) / Tiny::kWidth;
   const auto top_k = static_cast<int32_t>(std::ssize(experts) / tokens);
   std::vector<float> y(x.size() * (weights.empty() ? top_k : 1));
-  TIERLINE_TRY(
-      ToStatus(tierline_experts(model(), layer, x.data(), tokens, Tiny::kWidth, experts.data(),
-                                weights.empty() ? nullptr : weights.data(), top_k, y.data())));
+  TIERLINE_TRY(CallExperts(layer, x, experts, weights, y));
   return y;
 }
 
 absl::StatusOr<std::vector<float>> Host::Rows(const std::string& name,
                                               const std::vector<int64_t>& rows) const {
   std::vector<float> y(rows.size() * Info(name).cols);
-  TIERLINE_TRY(ToStatus(tierline_rows(model(), Id(name), rows.data(), std::ssize(rows), y.data())));
+  TIERLINE_TRY(CallRows(Id(name), rows, y));
   return y;
+}
+
+absl::Status Host::CallMatmul(std::vector<tierline_product> products, std::span<const float> x,
+                              int64_t cols, std::span<float> /*y*/) const {
+  return ToStatus(tierline_matmul(model(), products.data(), static_cast<int32_t>(products.size()),
+                                  x.data(), std::ssize(x) / cols, cols));
+}
+
+absl::Status Host::CallExperts(int layer, std::span<const float> x,
+                               std::span<const int32_t> experts, std::span<const float> weights,
+                               std::span<float> y) const {
+  const int64_t tokens = std::ssize(x) / Tiny::kWidth;
+  return ToStatus(tierline_experts(model(), layer, x.data(), tokens, Tiny::kWidth, experts.data(),
+                                   weights.empty() ? nullptr : weights.data(),
+                                   static_cast<int32_t>(std::ssize(experts) / tokens), y.data()));
+}
+
+absl::Status Host::CallRows(int32_t weight, std::span<const int64_t> rows,
+                            std::span<float> y) const {
+  return ToStatus(tierline_rows(model(), weight, rows.data(), std::ssize(rows), y.data()));
 }
 
 absl::StatusOr<api::Lease> Host::Lease(int layer, const std::vector<int32_t>& experts,

@@ -16,12 +16,17 @@ namespace tierline {
 // The status's code is the tierline_code.
 absl::Status ToStatus(tierline_error* error);
 
-// A `ram` setting of "least" or "least+N" (in MiB) counts from the smallest budget that works.
+// A budget of "least" or "least+N" (in MiB) counts from the smallest that works. Commas part those
+// of several GPUs.
 class Host {
  public:
-  explicit Host(std::initializer_list<api::Settings::value_type> settings,
-                const std::filesystem::path& path = TinyModelPath(), Seams seams = {});
+  explicit Host(const api::Settings& settings, const std::filesystem::path& path = TinyModelPath(),
+                Seams seams = {});
+  Host(std::initializer_list<api::Settings::value_type> settings) : Host(api::Settings(settings)) {}
   Host(int threads, tierline_run run, const char* ram);
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  virtual ~Host() = default;
 
   tierline_model* model() const { return model_.get(); }
   void Close() { model_.reset(); }
@@ -49,6 +54,16 @@ class Host {
 
   // One seeded call of a random kind on the tiny model, after random hints.
   absl::StatusOr<std::vector<float>> RandomCall(uint64_t seed) const;
+
+ protected:
+  // The blocking calls, unless a subclass has another way.
+  virtual absl::Status CallMatmul(std::vector<tierline_product> products, std::span<const float> x,
+                                  int64_t cols, std::span<float> y) const;
+  virtual absl::Status CallExperts(int layer, std::span<const float> x,
+                                   std::span<const int32_t> experts, std::span<const float> weights,
+                                   std::span<float> y) const;
+  virtual absl::Status CallRows(int32_t weight, std::span<const int64_t> rows,
+                                std::span<float> y) const;
 
  private:
   api::Model model_;

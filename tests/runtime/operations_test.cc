@@ -3,7 +3,7 @@
 
 #include "io/gguf_writer.h"
 #include "io/manifest.h"
-#include "tests/kernels/multiply.h"
+#include "kernels/whole_product.h"
 #include "tests/runtime/host.h"
 #include "tools/synth/flash_next.h"
 

@@ -15,17 +15,6 @@ std::filesystem::path TestData(const std::filesystem::path& relative) {
   return (folder != nullptr ? folder : TIERLINE_DEFAULT_TEST_DATA) / relative;
 }
 
-double RelativeError(std::span<const float> got, std::span<const float> expected) {
-  if (got.size() != expected.size()) return INFINITY;
-  double error = 0;
-  double norm = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    error += std::pow(double{got[i]} - expected[i], 2);
-    norm += std::pow(expected[i], 2);
-  }
-  return std::sqrt(error / norm);
-}
-
 bool SameBits(std::span<const float> a, std::span<const float> b) {
   return std::ranges::equal(as_bytes(a), as_bytes(b));
 }

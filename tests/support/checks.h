@@ -12,6 +12,7 @@
 #include "io/status.h"
 #include "kernels/isa.h"
 #include "kernels/random.h"
+#include "kernels/whole_product.h"
 
 #define ASSERT_OK(expression) ASSERT_EQ(absl::Status(expression), absl::OkStatus())
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -42,7 +43,6 @@ MATCHER_P(FailsWith, text, "") {
 // A path under the reference data, which may be absent.
 std::filesystem::path TestData(const std::filesystem::path& relative);
 
-double RelativeError(std::span<const float> got, std::span<const float> expected);
 bool SameBits(std::span<const float> a, std::span<const float> b);
 std::vector<float> RandomFloats(int64_t count, Random& random);
 

@@ -9,21 +9,11 @@ namespace {
 
 // The usual one first. Only the start of a vocabulary is taken.
 std::vector<Shape> ShapesOf(const Codec& codec) {
-  if (codec.name == "mach2-experts" || codec.name.starts_with("TQ"))
-    return {{640, 2560}, {2560, 640}};
+  if (IsExpertCodec(codec)) return {{640, 2560}, {2560, 640}};
   if (codec.name == "mach2-head") return {{16384, 2560}};
   if (codec.name == "mach2-spine") return {{10240, 2560}, {2560, 6144}, {640, 2560}, {2560, 640}};
   return {{10240, 2560}, {2560, 6144}, {512, 2560}, {320, 10240},
           {10240, 320},  {48, 2560},   {4, 10240}};
-}
-
-RandomTables TablesFor(const KernelCase& subject, Random& random) {
-  RandomTables tables(*subject.codec, random);
-  if (subject.arbitrary_tables) {
-    random.Fill(tables.tensor(0));
-    tables.Build();
-  }
-  return tables;
 }
 
 void AddForms(KernelCase subject, Isa isa, std::vector<KernelCase>& cases) {
@@ -39,6 +29,24 @@ void AddForms(KernelCase subject, Isa isa, std::vector<KernelCase>& cases) {
 }
 
 }  // namespace
+
+RandomTables TablesFor(const KernelCase& subject, Random& random) {
+  RandomTables tables(*subject.codec, random);
+  if (subject.arbitrary_tables) {
+    random.Fill(tables.tensor(0));
+    tables.Build();
+  }
+  return tables;
+}
+
+bool IsExpertCodec(const Codec& codec) {
+  return codec.name == "mach2-experts" || codec.name.starts_with("TQ");
+}
+
+Rotation UsualRotation(const Codec& codec, const float* signs) {
+  if (!codec.name.starts_with("TQ")) return {};
+  return {Hadamard::kSymmetric, false, 128, reinterpret_cast<const uint8_t*>(signs)};
+}
 
 std::vector<KernelCase> KernelCases(Isa isa, bool all_shapes) {
   std::vector<KernelCase> cases;
@@ -68,10 +76,7 @@ KernelRun::KernelRun(const KernelCase& subject, Arithmetic arithmetic, const Are
       stride_(MatrixBytes(*subject.codec, subject.shape)),
       signs_(subject.shape.cols, -1),
       scratch_(ScratchFloats(subject.shape.cols)) {
-  if (subject.codec->name.starts_with("TQ")) {
-    matrix_.input_rotation = {Hadamard::kSymmetric, false, 128,
-                              reinterpret_cast<const uint8_t*>(signs_.data())};
-  }
+  matrix_.input_rotation = UsualRotation(*subject.codec, signs_.data());
   if (const CpuKernel* kernel = ChooseKernel(matrix_, arithmetic);
       subject.unpacked && kernel != nullptr) {
     // The unpacked codes go after the matrix; the packed ones are then never read.

@@ -22,6 +22,11 @@ struct KernelCase {
 // Each codec and form on its usual shape or, with `all_shapes`, on each that it has in the models.
 std::vector<KernelCase> KernelCases(Isa isa, bool all_shapes);
 
+RandomTables TablesFor(const KernelCase& subject, Random& random);
+bool IsExpertCodec(const Codec& codec);
+// The one that files declare for this codec.
+Rotation UsualRotation(const Codec& codec, const float* signs);
+
 // Far more than any cache.
 inline constexpr int64_t kKernelPoolBytes = 384 << 20;
 

@@ -5,6 +5,7 @@
 #include "runtime/options.h"
 #include "tools/benchmarks/kernel_case.h"
 #include "tools/command/api_status.h"
+#include "tools/command/bench_gpu.h"
 #include "tools/command/commands.h"
 #include "tools/command/terminal.h"
 
@@ -30,17 +31,16 @@ double RamGigabytesPerSecond(Isa isa, const Arena& pool) {
          static_cast<double>(pool.size()) * 1e-9;
 }
 
-Json TimeKernels(const BenchArguments& arguments, Arithmetic arithmetic, const Arena& pool) {
-  std::vector<KernelCase> cases = KernelCases(arithmetic.isa, arguments.all_shapes);
-  std::erase_if(cases, [&](const KernelCase& subject) {
-    return subject.name.find(arguments.only) == std::string::npos;
-  });
+Json TimeKernels(const BenchArguments& arguments, std::span<const KernelCase> cases,
+                 Arithmetic arithmetic, const Arena& pool) {
   ProgressLine line("timing kernels");
   Json results = Json::array();
   for (const KernelCase& subject : cases) {
     KernelRun run(subject, arithmetic, pool);
-    Json result = {
-        {"name", subject.name}, {"rows", subject.shape.rows}, {"cols", subject.shape.cols}};
+    Json result = {{"name", subject.name},
+                   {"rows", subject.shape.rows},
+                   {"cols", subject.shape.cols},
+                   {"shape", absl::StrFormat("%d x %d", subject.shape.rows, subject.shape.cols)}};
     for (const int tokens : arguments.tokens) {
       const double rate = Rate([&] { run.Step(tokens); }) * 1e-9;
       result["gmac_s"][std::to_string(tokens)] = rate * static_cast<double>(run.weights() * tokens);
@@ -56,6 +56,7 @@ Json TimeKernels(const BenchArguments& arguments, Arithmetic arithmetic, const A
 absl::StatusOr<Json> TimeColdReads(const BenchArguments& arguments) {
   api::Settings settings = arguments.settings;
   settings.emplace_back("ram", "512M");
+  settings.emplace_back("vram", "0");
   for (const WeightClass kind : kAllClasses) {
     if (kind != WeightClass::kExpert)
       settings.emplace_back("pin", std::string(ClassName(kind)) + "=nvme");
@@ -102,25 +103,32 @@ absl::StatusOr<Json> TimeColdReads(const BenchArguments& arguments) {
   return Json{{"io", info.io_method}, {"gb_s", (bytes_read() - before) / watch.seconds() * 1e-9}};
 }
 
-void PrintReport(const Json& report, const std::vector<int>& token_counts) {
-  const double ram = report["ram_gb_s"];
-  absl::PrintF(
-      "One core, %s, random weights from RAM, rotations included. RAM reads at %.1f GB/s.\n\n",
-      report.value("isa", ""), ram);
+void PrintKernels(const Json& kernels, const std::vector<int>& token_counts, double memory_rate) {
   Table table = {{"kernel", "shape"}};
   for (const int tokens : token_counts) table[0].push_back(absl::StrFormat("GMAC/s x%d", tokens));
-  table[0].insert(table[0].end(), {"GB/s x1", "of RAM"});
-  for (const Json& kernel : report["kernels"]) {
-    auto& row = table.emplace_back(std::vector<std::string>{
-        kernel["name"], kernel["rows"].dump() + " x " + kernel["cols"].dump()});
+  table[0].insert(table[0].end(), {"GB/s x1", "of memory"});
+  for (const Json& kernel : kernels) {
+    auto& row = table.emplace_back(std::vector<std::string>{kernel["name"], kernel["shape"]});
     for (const int tokens : token_counts)
       row.push_back(absl::StrFormat("%.1f", kernel["gmac_s"].value(std::to_string(tokens), 0.0)));
     if (const double rate = kernel.value("gb_s", 0.0); rate > 0) {
-      row.insert(row.end(),
-                 {absl::StrFormat("%.1f", rate), absl::StrFormat("%.0f%%", 100 * rate / ram)});
+      row.insert(row.end(), {absl::StrFormat("%.1f", rate),
+                             absl::StrFormat("%.0f%%", 100 * rate / memory_rate)});
     }
   }
   if (table.size() > 1) PrintTable(table, 2);
+}
+
+void PrintReport(const Json& report, const std::vector<int>& token_counts) {
+  absl::PrintF(
+      "One core, %s, random weights from RAM, rotations included. RAM reads at %.1f GB/s.\n\n",
+      report.value("isa", ""), report.value("ram_gb_s", 0.0));
+  PrintKernels(report["kernels"], token_counts, report["ram_gb_s"]);
+  if (const Json& gpu = report["gpu"]; !gpu.is_null()) {
+    absl::PrintF("\n%s, random weights from VRAM. A copy there reads and writes %.0f GB/s.\n\n",
+                 gpu.value("name", ""), gpu.value("copy_gb_s", 0.0));
+    PrintKernels(gpu["kernels"], token_counts, gpu["copy_gb_s"]);
+  }
   if (report.contains("cold_reads")) {
     absl::PrintF("\nCold experts come from the drive at %.2f GB/s (%s).\n",
                  report["cold_reads"].value("gb_s", 0.0), report["cold_reads"].value("io", ""));
@@ -130,8 +138,7 @@ void PrintReport(const Json& report, const std::vector<int>& token_counts) {
 }  // namespace
 
 absl::Status Bench(const BenchArguments& arguments, bool json) {
-  Options options;
-  for (const auto& [key, value] : arguments.settings) TIERLINE_TRY(options.Set(key, value));
+  TIERLINE_ASSIGN(const Options options, OptionsFrom(arguments.settings));
   const Topology topology;
   const Arithmetic arithmetic = options.RequestFor(Machine::Detect(topology)).arithmetic;
   Json report = {{"isa", IsaName(arithmetic.isa)}};
@@ -140,7 +147,12 @@ absl::Status Bench(const BenchArguments& arguments, bool json) {
   }
   TIERLINE_ASSIGN(const Arena pool, RamDevice(topology).Allocate(kKernelPoolBytes));
   report["ram_gb_s"] = RamGigabytesPerSecond(arithmetic.isa, pool);
-  report["kernels"] = TimeKernels(arguments, arithmetic, pool);
+  std::vector<KernelCase> cases = KernelCases(arithmetic.isa, arguments.all_shapes);
+  std::erase_if(cases, [&](const KernelCase& subject) {
+    return subject.name.find(arguments.only) == std::string::npos;
+  });
+  report["kernels"] = TimeKernels(arguments, cases, arithmetic, pool);
+  TIERLINE_ASSIGN(report["gpu"], TimeGpuKernels(options, cases, arguments.tokens));
   if (report["kernels"].empty() && arguments.model.empty())
     return BadArgument("no kernel's name holds '%s'", Printable(arguments.only));
   json ? PrintJson(report) : PrintReport(report, arguments.tokens);

@@ -29,7 +29,7 @@ absl::Status Synth(SynthArguments arguments, bool json);
 
 struct ReplayArguments {
   std::string model;
-  api::Settings settings;
+  api::Settings settings = {{"vram", "auto"}};
   std::optional<int64_t> tokens;
   int64_t prompt = 0;
   std::string trace;
@@ -39,7 +39,7 @@ absl::Status Replay(const ReplayArguments& arguments, bool json);
 
 struct BenchArguments {
   std::string model;  // To time cold reads from.
-  api::Settings settings;
+  api::Settings settings = {{"vram", "auto"}};
   std::string only;
   std::vector<int> tokens = {1, 8, 64};
   bool all_shapes = false;

@@ -93,6 +93,11 @@ void Describe(CLI::App& app, ReplayArguments& arguments) {
   app.add_option("model", arguments.model, kModelHelp)->required();
   AddSetting(app, "ram", "SIZE", arguments.settings,
              "Budget for this whole process, such as 12G (default: 4/5 of what is free)");
+  AddSetting(app, "vram", "SIZE", arguments.settings,
+             "Budget for each GPU, such as 12G or 12G+8G; 0 for none (default: 4/5 of GPU 0's)");
+  app.add_flag_callback(
+      "--reproducible", [&arguments] { arguments.settings.emplace_back("reproducible", "yes"); },
+      "Fix one processor for each class, so that no budget changes the digest");
   AddCount(app, "--tokens", arguments.tokens, 1, INT32_MAX,
            "Tokens to decode, the first third untimed (default 64, or the whole trace)");
   AddCount(app, "--prompt", arguments.prompt, 0, INT32_MAX, "Tokens to prefill first");
@@ -102,7 +107,7 @@ void Describe(CLI::App& app, ReplayArguments& arguments) {
              "Threads that compute (default: the fast cores)");
   AddSetting(app, "table", "FILE", arguments.settings, "Take the n-gram table from this file");
   AddSetting(app, "pin", "CLASS=TIER", arguments.settings,
-             "Keep a class in ram or on nvme; may be repeated");
+             "Keep a class in vram, in ram or on nvme; may be repeated");
   AddSetting(app, "form", "FORM", arguments.settings, "Force packed or unpacked");
   AddArithmeticSettings(app, arguments.settings);
   AddCount(app, "--seed", arguments.seed, 0, INT64_MAX,
@@ -116,6 +121,7 @@ void Describe(CLI::App& app, BenchArguments& arguments) {
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_flag("--all-shapes", arguments.all_shapes, "Every matrix shape of the models");
+  AddSetting(app, "vram", "SIZE", arguments.settings, "0 leaves out the GPU; 0+auto times GPU 1");
   AddArithmeticSettings(app, arguments.settings);
 }
 
@@ -141,7 +147,7 @@ int Main(int argc, char** argv) {
   add("synth", "Write a model with true shapes and seeded random weights", Synth);
   add("replay", "Run every weight operation of each token under a budget; no attention, no text",
       Replay);
-  add("bench", "Time the kernels beside this machine's RAM bandwidth", Bench);
+  add("bench", "Time the kernels beside this machine's memory bandwidth", Bench);
   add("doctor", "Say which fast paths work here, and how to get the others", Doctor);
   try {
     app.parse(argc, argv);

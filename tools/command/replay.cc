@@ -3,6 +3,7 @@
 #include "io/container.h"
 #include "io/sizes.h"
 #include "placement/machine.h"
+#include "runtime/gpu/open_gpus.h"
 #include "tools/command/api_status.h"
 #include "tools/command/commands.h"
 #include "tools/command/replayer.h"
@@ -16,13 +17,20 @@ constexpr int64_t kMostPassTokens = 2048;
 // This program's code, libraries and routing generators. The budget covers the whole process.
 constexpr int64_t kProgramBytes = 12 * kMiB;
 
+// An allowance for the CUDA driver's libraries and context.
+constexpr int64_t kDriverBytes = 384 * kMiB;
+
 struct ExpertCounts {
   static ExpertCounts Of(const tierline_model* model) {
-    return {tierline_count(model, TIERLINE_EXPERT, TIERLINE_HITS),
-            tierline_count(model, TIERLINE_EXPERT, TIERLINE_MISSES)};
+    const auto count = [&](tierline_counter which) {
+      return tierline_count(model, TIERLINE_EXPERT, which);
+    };
+    return {count(TIERLINE_HITS) + count(TIERLINE_MISSES) + count(TIERLINE_VRAM_HITS),
+            count(TIERLINE_MISSES), count(TIERLINE_UPLOADS) + count(TIERLINE_CPU_RUNS)};
   }
-  int64_t hits;
+  int64_t uses;
   int64_t misses;
+  int64_t vram_misses;
 };
 
 double Ratio(int64_t part, int64_t whole) {
@@ -32,30 +40,32 @@ double Ratio(int64_t part, int64_t whole) {
 absl::Status RunPasses(tierline_model* model, Replayer& replayer, int64_t prompt, int64_t tokens,
                        Json& report) {
   ProgressLine line("replaying");
-  const Stopwatch prefill;
+  const Stopwatch watch;
+  const auto now = [&] { return watch.seconds() - replayer.port().untimed_seconds; };
   for (int64_t done = 0; done < prompt; done += kMostPassTokens) {
     TIERLINE_TRY(replayer.Pass(std::min(kMostPassTokens, prompt - done)));
     line.Update(done, prompt + tokens);
   }
-  if (prompt > 0) report["prefill_tok_s"] = static_cast<double>(prompt) / prefill.seconds();
+  if (prompt > 0) report["prefill_tok_s"] = static_cast<double>(prompt) / now();
 
   const int64_t warm_up = tokens / 3;
-  Stopwatch decode;
+  double start = 0;
   ExpertCounts before{};
   for (int64_t done = 0; done < tokens; ++done) {
     if (done == warm_up) {
-      decode = {};
+      start = now();
       before = ExpertCounts::Of(model);
     }
     TIERLINE_TRY(replayer.Pass(1));
     line.Update(prompt + done, prompt + tokens);
   }
   const ExpertCounts after = ExpertCounts::Of(model);
-  report["decode_tok_s"] = static_cast<double>(tokens - warm_up) / decode.seconds();
+  report["decode_tok_s"] = static_cast<double>(tokens - warm_up) / (now() - start);
   report["warm_up_tokens"] = warm_up;
-  report["miss_rate"] =
-      Ratio(after.misses - before.misses, after.misses + after.hits - before.misses - before.hits);
-  report["digest"] = replayer.digest();
+  report["miss_rate"] = Ratio(after.misses - before.misses, after.uses - before.uses);
+  report["vram_miss_rate"] =
+      Ratio(after.vram_misses - before.vram_misses, after.uses - before.uses);
+  report["digest"] = absl::StrFormat("%016x", replayer.port().digest);
   return absl::OkStatus();
 }
 
@@ -67,8 +77,21 @@ void AddPlacement(const tierline_model* model, Json& report) {
                  {"ram_budget_bytes", info.ram_budget},
                  {"planned_bytes", info.ram_planned},
                  {"cache_bytes", info.cache_bytes}});
-  constexpr std::array kCounters = {"resident_bytes", "unpacked_bytes", "read_bytes", "hits",
-                                    "misses",         "evictions",      "stall_ns"};
+  if (info.gpus > 0) {
+    report["gpu"] = {{"name", info.gpu_name},
+                     {"count", info.gpus},
+                     {"budget_bytes", info.vram_budget},
+                     {"planned_bytes", info.vram_planned},
+                     {"cache_bytes", info.vram_cache_bytes},
+                     {"pinned_ram_bytes", info.pinned_bytes},
+                     {"upload_gb_s", info.upload_bytes_per_second * 1e-9},
+                     {"handoff", info.handoff},
+                     {"handoff_us", info.handoff_seconds * 1e6}};
+  }
+  constexpr std::array kCounters = {
+      "resident_bytes", "unpacked_bytes", "read_bytes",    "hits",      "misses",
+      "evictions",      "stall_ns",       "vram_bytes",    "vram_hits", "uploads",
+      "cpu_runs",       "upload_bytes",   "vram_evictions"};
   std::map<int32_t, int64_t> file_bytes;
   for (int32_t id = 0; id < info.weights; ++id) {
     const tierline_weight_info& weight = *tierline_describe_weight(model, id);
@@ -102,12 +125,32 @@ absl::Status AddFileFacts(const std::string& path, Json& report) {
 
 std::string Home(const std::string& name, const Json& entry, int64_t cache_bytes) {
   const int64_t resident = entry["resident_bytes"];
+  // VRAM leaves out directories, and the tables that codecs share.
+  if (const double in_vram = Ratio(entry["vram_bytes"], entry["bytes"]); in_vram > 0)
+    return in_vram > 0.99 ? "VRAM" : "VRAM and below";
   if (resident >= entry["bytes"]) return entry["unpacked_bytes"] > 0 ? "RAM, unpacked" : "RAM";
   if (name == "expert")
     return absl::StrFormat(
         "drive, %.0f%% cached",
         100 * std::min(1.0, Ratio(cache_bytes, entry["bytes"].get<int64_t>() - resident)));
   return Ratio(resident, entry["bytes"]) < 0.05 ? "drive" : "RAM and drive";
+}
+
+void PrintGpu(const Json& report) {
+  const Json& gpu = report["gpu"];
+  absl::PrintF("\ngpu      %s (%d in use): %s of a %s budget; hand-offs by %s take %.0f us",
+               gpu.value("name", ""), gpu.value("count", 0), FormatSize(gpu["planned_bytes"]),
+               FormatSize(gpu["budget_bytes"]), gpu.value("handoff", ""),
+               gpu.value("handoff_us", 0.0));
+  if (gpu["cache_bytes"] == 0) return;
+  const Json& experts = report["classes"]["expert"];
+  absl::PrintF(
+      "\n         %.1f%% of experts missed its %s cache: %s uploaded at %.1f GB/s, %s run on the "
+      "CPU; "
+      "%s of RAM is pinned",
+      100 * report.value("vram_miss_rate", 0.0), FormatSize(gpu["cache_bytes"]),
+      experts["uploads"].dump(), gpu.value("upload_gb_s", 0.0), experts["cpu_runs"].dump(),
+      FormatSize(gpu["pinned_ram_bytes"]));
 }
 
 void PrintReport(const Json& report) {
@@ -134,6 +177,7 @@ void PrintReport(const Json& report) {
                FormatSize(report["ram_budget_bytes"]));
   if (report.contains("page_cache_bytes"))
     absl::PrintF("; %s of the model in the page cache", FormatSize(report["page_cache_bytes"]));
+  if (report.contains("gpu")) PrintGpu(report);
   if (report.contains("prefill_tok_s"))
     absl::PrintF("\nprefill  %.1f tok/s of weight work over %s tokens",
                  report.value("prefill_tok_s", 0.0), text("prompt"));
@@ -151,7 +195,7 @@ absl::Status Replay(const ReplayArguments& arguments, bool json) {
   std::optional<Trace> trace;
   int64_t tokens = arguments.tokens.value_or(kDefaultTokens);
   const int64_t pass_tokens = std::clamp<int64_t>(arguments.prompt, 1, kMostPassTokens);
-  int64_t own_bytes = kProgramBytes + Replayer::BytesFor(pass_tokens);
+  int64_t own_bytes = kProgramBytes + Port::RamBytes(pass_tokens);
   if (!arguments.trace.empty()) {
     TIERLINE_ASSIGN(trace, Trace::Read(arguments.trace));
     tokens = arguments.tokens.value_or(std::max<int64_t>(trace->tokens - arguments.prompt, 1));
@@ -163,6 +207,10 @@ absl::Status Replay(const ReplayArguments& arguments, bool json) {
     own_bytes += 2 * std::ssize(trace->chosen) + 4 * trace->tokens;
   }
   api::Settings settings = arguments.settings;
+  TIERLINE_ASSIGN(const Options options, OptionsFrom(settings));
+  TIERLINE_ASSIGN(const OpenedGpus opened, OpenedGpus::For(options));
+  own_bytes += std::ssize(opened.gpus) * kDriverBytes;
+  settings.emplace_back("host-vram", std::to_string(Port::VramBytes(pass_tokens)));
   settings.emplace_back("host-ram", std::to_string(own_bytes));
 
   Json report = {{"measures", "weight work, without attention"},
@@ -178,7 +226,10 @@ absl::Status Replay(const ReplayArguments& arguments, bool json) {
     TIERLINE_ASSIGN(Workload workload,
                     Workload::Make(script, tierline_describe(model.get())->experts_used,
                                    trace ? &*trace : nullptr, arguments.seed));
-    Replayer replayer(model.get(), script, std::move(workload), pass_tokens, arguments.seed);
+    TIERLINE_ASSIGN(
+        Replayer replayer,
+        Replayer::Make(model.get(), opened.gpus.empty() ? nullptr : opened.gpus[0].get(), script,
+                       std::move(workload), pass_tokens, arguments.seed));
     TIERLINE_TRY(RunPasses(model.get(), replayer, arguments.prompt, tokens, report));
     AddPlacement(model.get(), report);
   }

@@ -1,27 +1,15 @@
 #include "tools/command/replayer.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 
-#include "io/sizes.h"
 #include "tools/command/api_status.h"
 
 namespace tierline {
 namespace {
 
-// Inputs are windows into one random vector, at any of this many offsets.
-constexpr int64_t kInputOffsets = 4096;
 constexpr size_t kContextTokens = 7;
 
-int64_t BufferFloats(int64_t pass_tokens) { return (512 << 10) + pass_tokens * (8 << 10); }
-
 }  // namespace
-
-int64_t Replayer::BytesFor(int64_t pass_tokens) {
-  return 8 * BufferFloats(pass_tokens) + pass_tokens * kKiB + kMiB;
-}
 
 Replayer::Replayer(tierline_model* model, const Script& script, Workload workload,
                    int64_t pass_tokens, uint64_t seed)
@@ -29,9 +17,19 @@ Replayer::Replayer(tierline_model* model, const Script& script, Workload workloa
       script_(script),
       workload_(std::move(workload)),
       random_(~seed),
-      inputs_(BufferFloats(pass_tokens) + kInputOffsets),
-      outputs_(BufferFloats(pass_tokens)) {
-  for (float& value : inputs_) value = random_.Bell();
+      call_floats_(Port::CallFloats(pass_tokens)) {}
+
+absl::StatusOr<Replayer> Replayer::Make(tierline_model* model, Gpu* gpu, const Script& script,
+                                        Workload workload, int64_t pass_tokens, uint64_t seed) {
+  Replayer replayer(model, script, std::move(workload), pass_tokens, seed);
+  std::vector<float> inputs(replayer.call_floats_ + kInputOffsets);
+  for (float& value : inputs) value = replayer.random_.Bell();
+  if (gpu == nullptr) {
+    replayer.port_ = MakeCpuPort(model, std::move(inputs));
+  } else {
+    TIERLINE_ASSIGN(replayer.port_, MakeGpuPort(model, *gpu, inputs, pass_tokens));
+  }
+  return replayer;
 }
 
 absl::Status Replayer::Pass(int64_t tokens) {
@@ -45,6 +43,15 @@ absl::Status Replayer::Pass(int64_t tokens) {
     TIERLINE_TRY(ToStatus(
         tierline_prefetch_rows(model_, script_.table, table_rows.data(), std::ssize(table_rows))));
   }
+  TIERLINE_TRY(port_->Pass(tokens, [&] { return RunSteps(tokens, ids, table_rows); }));
+  position_ += tokens;
+  if (recent_tokens_.size() > kContextTokens)
+    recent_tokens_.erase(recent_tokens_.begin(), recent_tokens_.end() - kContextTokens);
+  return absl::OkStatus();
+}
+
+absl::Status Replayer::RunSteps(int64_t tokens, const std::vector<int64_t>& ids,
+                                const std::vector<int64_t>& table_rows) {
   int expert_layer = 0;
   for (const Step& step : script_.steps) {
     using Kind = Step::Kind;
@@ -57,35 +64,24 @@ absl::Status Replayer::Pass(int64_t tokens) {
       TIERLINE_TRY(RunMatmul(step, step.kind == Kind::kHead ? 1 : tokens));
     }
   }
-  position_ += tokens;
-  if (recent_tokens_.size() > kContextTokens)
-    recent_tokens_.erase(recent_tokens_.begin(), recent_tokens_.end() - kContextTokens);
   return absl::OkStatus();
 }
 
-std::string Replayer::digest() const { return absl::StrFormat("%016x", digest_); }
-
-absl::Status Replayer::InPieces(int64_t tokens, int64_t inputs, int64_t outputs,
-                                absl::FunctionRef<tierline_error*(int64_t, int64_t)> run) {
-  const int64_t most = std::ssize(outputs_) / std::max(inputs, outputs);
+absl::Status Replayer::InPieces(int64_t tokens, int64_t floats_each,
+                                absl::FunctionRef<absl::Status(int64_t, int64_t)> run) const {
+  const int64_t most = call_floats_ / floats_each;
   if (most == 0)
-    return Unsupported("a matrix with a side of %d is too large to replay",
-                       std::max(inputs, outputs));
-  for (int64_t first = 0; first < tokens; first += most) {
-    const int64_t count = std::min(most, tokens - first);
-    TIERLINE_TRY(ToStatus(run(first, count)));
-    digest_ = XXH3_64bits_withSeed(outputs_.data(), count * outputs * sizeof(float), digest_);
-  }
+    return Unsupported("a matrix with a side of %d is too large to replay", floats_each);
+  for (int64_t first = 0; first < tokens; first += most)
+    TIERLINE_TRY(run(first, std::min(most, tokens - first)));
   return absl::OkStatus();
 }
-
-const float* Replayer::NextInput() { return inputs_.data() + random_.Below(kInputOffsets); }
 
 absl::Status Replayer::RunRows(int32_t weight, const std::vector<int64_t>& rows) {
-  return InPieces(std::ssize(rows), 0, tierline_describe_weight(model_, weight)->cols,
-                  [&](int64_t first, int64_t count) {
-                    return tierline_rows(model_, weight, &rows[first], count, outputs_.data());
-                  });
+  const int64_t cols = tierline_describe_weight(model_, weight)->cols;
+  return InPieces(std::ssize(rows), cols, [&](int64_t first, int64_t count) {
+    return port_->Rows(weight, std::span(rows).subspan(first, count), cols);
+  });
 }
 
 absl::Status Replayer::RunMatmul(const Step& step, int64_t tokens) {
@@ -93,17 +89,11 @@ absl::Status Replayer::RunMatmul(const Step& step, int64_t tokens) {
   std::vector<tierline_product> products;
   int64_t outputs = 0;
   for (const int32_t weight : step.weights) {
-    outputs += products
-                   .emplace_back(tierline_product{
-                       weight, tierline_describe_weight(model_, weight)->rows, nullptr})
-                   .rows;
+    products.push_back({weight, tierline_describe_weight(model_, weight)->rows, nullptr});
+    outputs += products.back().rows;
   }
-  return InPieces(tokens, cols, outputs, [&](int64_t /*first*/, int64_t count) {
-    float* y = outputs_.data();
-    for (tierline_product& product : products)
-      product.y = std::exchange(y, y + count * product.rows);
-    return tierline_matmul(model_, products.data(), static_cast<int32_t>(products.size()),
-                           NextInput(), count, cols);
+  return InPieces(tokens, std::max(cols, outputs), [&](int64_t /*first*/, int64_t count) {
+    return port_->Matmul(products, random_.Below(kInputOffsets), count, cols);
   });
 }
 
@@ -117,9 +107,10 @@ absl::Status Replayer::RunExperts(const Step& step, int expert_layer, int64_t to
                       std::back_inserter(experts));
     for (int rank = 0; rank < top_k; ++rank) weights.push_back(1 / static_cast<float>(rank + 3));
   }
-  return InPieces(tokens, width, width, [&](int64_t first, int64_t count) {
-    return tierline_experts(model_, step.layer, NextInput(), count, width, &experts[first * top_k],
-                            &weights[first * top_k], top_k, outputs_.data());
+  return InPieces(tokens, width, [&](int64_t first, int64_t count) {
+    return port_->Experts(step.layer, random_.Below(kInputOffsets), count, width,
+                          std::span(experts).subspan(first * top_k, count * top_k),
+                          std::span(weights).subspan(first * top_k, count * top_k));
   });
 }
 

@@ -1,12 +1,12 @@
 // Output for people and for programs. Results go to stdout, and progress to stderr.
 #pragma once
 
-#include <chrono>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
 #include "io/status.h"
+#include "io/stopwatch.h"
 
 namespace tierline {
 
@@ -17,16 +17,6 @@ void PrintJson(const Json& json);
 // The first row is the heading. The first `text_columns` are aligned left, and the rest right.
 using Table = std::vector<std::vector<std::string>>;
 void PrintTable(const Table& table, size_t text_columns = 1);
-
-class Stopwatch {
- public:
-  double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 // One line that rewrites itself on a terminal, and a line now and then in a log.
 class ProgressLine {

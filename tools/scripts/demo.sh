@@ -13,9 +13,9 @@ step() {
 
 step synth mach2 --layers 3 --experts 320 --vocab 16384 --table-rows 1500000 -o "$model"
 step inspect "$model"
-tight=$(step replay "$model" --ram 384M --tokens 96)
+tight=$(step replay "$model" --ram 384M --vram 0 --tokens 96)
 echo "$tight"
-resident=$(step replay "$model" --pin expert=ram --tokens 96)
+resident=$(step replay "$model" --pin expert=ram --vram 0 --tokens 96)
 echo "$resident"
 
 if [[ $(grep '^digest' <<<"$tight") != "$(grep '^digest' <<<"$resident")" ]]; then

@@ -8,7 +8,9 @@
  * - A matrix has `rows` outputs and `cols` inputs. Activations are F32, one token after another.
  *   Inputs and outputs must not overlap.
  * - On one instruction set, a token's result has the same bits at any budget, cache state, I/O
- *   method, thread count, form and batch size.
+ *   method, thread count, form and batch size. So it has on one kind of GPU, except that calls of
+ * up to 16 tokens and longer ones round differently. Without `reproducible`, the budgets and timing
+ *   decide which processor runs what, and results vary within the codec's tolerance.
  * - Structs that the library returns belong to it, and may gain fields at their end. */
 #ifndef TIERLINE_TIERLINE_H_
 #define TIERLINE_TIERLINE_H_
@@ -51,19 +53,27 @@ TIERLINE_API void tierline_options_free(tierline_options* options);
 /* Key            Value                                               Default
  * ram            a size such as "12G": the most that Tierline holds  4/5 of the free memory
  * host-ram       the part of `ram` that the host keeps for itself    0
+ * vram           a size or "auto" for each GPU, joined by "+"        0: no GPU
+ * host-vram      the part of the first that the host keeps           0
+ * reproducible   "yes" fixes one processor for each class            no
  * threads        the most threads that compute                       the fast cores
  * activations    "int8" or "exact"                                   int8
  * form           "auto", "packed" or "unpacked"                      auto
- * pin            "CLASS=ram" or "CLASS=nvme"; may be repeated
+ * pin            "CLASS=vram", "CLASS=ram" or "CLASS=nvme"; may be repeated
  * table          a second file, to take the n-gram table from
  * io             "auto", "io_uring" or "threads"                     auto
- * isa            "auto", "scalar", "avx2", "avx2-vnni", "avx512", "neon" or "neon-dot" */
+ * isa            "auto", "scalar", "avx2", "avx2-vnni", "avx512", "neon" or "neon-dot"
+ *
+ * `vram` goes by CUDA's numbering: "12G+8G", or "0+auto" for GPU 1 alone. "auto" is 4/5 of the free
+ * VRAM, or nothing if there is no such GPU. A size is cut to what is free. The CUDA context is the
+ * host's, and counts in neither budget. A class that is pinned to RAM or NVMe runs on the CPU. */
 TIERLINE_API tierline_error* tierline_options_set(tierline_options* options, const char* key,
                                                   const char* value);
 
 /* Lends the host's threads in place of Tierline's. `run` must call body(argument, i) once for each
  * i below `count`, on any threads and in any order, and return when all have returned. `count` is
- * at most `threads`. `context` must outlive the model. */
+ * at most `threads`. `context` must outlive the model. With a GPU, `run` is also called from a
+ * thread of Tierline's or CUDA's, and must call nothing of CUDA's. */
 typedef void (*tierline_body)(void* argument, int32_t index);
 typedef void (*tierline_run)(void* context, int32_t count, tierline_body body, void* argument);
 TIERLINE_API tierline_error* tierline_options_set_executor(tierline_options* options,
@@ -105,6 +115,16 @@ typedef struct tierline_model_info {
   int64_t ram_budget;
   int64_t ram_planned; /* The most that the model will hold. */
   int64_t cache_bytes; /* The part of that for experts and leases. */
+  int32_t gpus;
+  int32_t gpu;          /* CUDA's number for the first of them, or -1. */
+  const char* gpu_name; /* This and the next are empty without a GPU. */
+  const char* handoff;  /* How a stream calls the CPU: "flags", or the slower "callbacks". */
+  int64_t vram_budget;  /* These three are sums over the GPUs. */
+  int64_t vram_planned;
+  int64_t vram_cache_bytes;
+  int64_t pinned_bytes; /* RAM that uploads read directly. The rest is copied to staging first. */
+  double upload_bytes_per_second; /* Both measured at open. */
+  double handoff_seconds;
 } tierline_model_info;
 
 typedef enum tierline_role {
@@ -143,7 +163,13 @@ typedef enum tierline_counter {
   TIERLINE_HITS,           /* Experts, rows and streamed bands that were in RAM or on their way. */
   TIERLINE_MISSES,
   TIERLINE_EVICTIONS,
-  TIERLINE_STALL_NANOSECONDS /* Spent waiting for the drive with nothing else to do. */
+  TIERLINE_STALL_NANOSECONDS, /* Spent waiting for the drive with nothing else to do. */
+  TIERLINE_VRAM_RESIDENT_BYTES,
+  TIERLINE_VRAM_HITS, /* In a VRAM cache. Each of its misses is an upload or a run on the CPU. */
+  TIERLINE_UPLOADS,
+  TIERLINE_CPU_RUNS,
+  TIERLINE_UPLOAD_BYTES,
+  TIERLINE_VRAM_EVICTIONS
 } tierline_counter;
 
 /* -1 for an unknown class or counter. */
@@ -184,6 +210,33 @@ TIERLINE_API tierline_error* tierline_raw_rows(tierline_model* model, int32_t we
  */
 TIERLINE_API tierline_error* tierline_ngram_rows(const tierline_model* model, const int32_t* tokens,
                                                  int64_t context, int64_t count, int64_t* rows);
+
+/* The operations on a CUDA stream, for a model with a GPU
+ *
+ * `stream` is a cudaStream_t of the model's first GPU. Every array but `products` is memory that
+ * this GPU can address, and must stay as it is until the work is joined. A call returns at once.
+ * Its work starts after what the stream has queued so far, and runs beside what it queues next.
+ *
+ * Submits and a final join can be captured in a CUDA graph. Its replays may have other inputs and
+ * ids, and miss the caches. Nothing else may use the model during the capture. Order a replay with
+ * the model's other operations, by giving them its stream or by waiting, and end it before close.
+ */
+TIERLINE_API tierline_error* tierline_submit_matmul(tierline_model* model,
+                                                    const tierline_product* products, int32_t count,
+                                                    const float* x, int64_t tokens, int64_t cols,
+                                                    void* stream);
+TIERLINE_API tierline_error* tierline_submit_experts(tierline_model* model, int32_t layer,
+                                                     const float* x, int64_t tokens, int64_t width,
+                                                     const int32_t* experts, const float* weights,
+                                                     int32_t top_k, float* y, void* stream);
+TIERLINE_API tierline_error* tierline_submit_rows(tierline_model* model, int32_t weight,
+                                                  const int64_t* rows, int64_t count, float* y,
+                                                  void* stream);
+/* Makes the stream, and not the calling thread, wait for all that has been submitted. */
+TIERLINE_API tierline_error* tierline_join(tierline_model* model, void* stream);
+/* The first error that submitted work has met since the last check: a failed read, or an id out of
+ * range. The outputs that it touched are NaN. Call this once the stream has finished. */
+TIERLINE_API tierline_error* tierline_check(tierline_model* model);
 
 /* Hints: start reads and return at once. They queue behind every read that a call is waiting for,
  * are dropped when there is no room, and never affect results. */
