@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 export TIERLINE_TEST_DATA ?= $(abspath ../shared/data)
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: all demo test test-build lint benchmarks clean
+.PHONY: all demo test test-build lint benchmarks gpu-kit gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -36,6 +36,14 @@ benchmarks: test-build
 	  --no-binary llama-cpp-python --target $(BUILD)/ggml llama-cpp-python==0.3.38
 	cd $(BUILD) && TIERLINE_GGML_CPU=$(GGML)/libggml-cpu.so ./tierline_benchmarks \
 	  --benchmark_counters_tabular --benchmark_time_unit=us $(BENCHMARK_FLAGS)
+
+gpu-kit: test-packages
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON
+	cmake --build $(BUILD) -j $(JOBS) --target tierline_command gpu_tests
+	tools/scripts/make_gpu_kit.sh $(BUILD)
+
+gpu-check: gpu-kit
+	$(BUILD)/gpu-kit/gpu_check.py --folder $(BUILD)
 
 .PHONY: test-packages
 test-packages:

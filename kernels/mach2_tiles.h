@@ -12,10 +12,14 @@ namespace tierline {
 inline constexpr std::string_view kMach2VersionKey = "mach1.format_version";
 inline constexpr int64_t kMach2Version = 5;
 
-// The 32 bits from the start of a word.
+// The 32 bits from the start of a word. `load` reads a word of the tile by its number.
+template <class Load>
+TIERLINE_INLINE uint32_t RingWindow(Load load, int words, int word) {
+  return uint32_t{load(word)} << 16 | load(word + 1 == words ? 0 : word + 1);
+}
+
 TIERLINE_INLINE uint32_t TileWindow(const uint8_t* tile, int words, int word) {
-  return uint32_t{LoadAs<uint16_t>(tile, word)} << 16 |
-         LoadAs<uint16_t>(tile, word + 1 == words ? 0 : word + 1);
+  return RingWindow([tile](int number) { return LoadAs<uint16_t>(tile, number); }, words, word);
 }
 
 TIERLINE_INLINE uint16_t TileState(const uint8_t* tile, int words, int bit) {

@@ -72,7 +72,7 @@ absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
 absl::Status Options::Set(std::string_view key, std::string_view value) {
   if (key == "vram") return WithContext(key, SetVram(value, vram_bytes));
   if (key == "reproducible")
-    return Choose(key, value, {{"yes", true}, {"no", false}}, reproducible);
+    return Choose(key, value, {{"yes", true}, {"no", false}, {"true", true}, {"false", false}}, reproducible);
   if (key == "ram" || key == "host-ram" || key == "host-vram") {
     const auto bytes = ParseSize(value);
     if (bytes.ok())

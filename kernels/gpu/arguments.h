@@ -18,6 +18,8 @@ inline constexpr int kGroupCols = 16;
 inline constexpr int kAlignment = 16;
 inline constexpr int kMostOperands = 4;
 inline constexpr int kRowKernelItems = 4;
+// A lane with fewer groups spends its time on adding up, and one with more leaves the GPU idle.
+inline constexpr int kGroupsPerLane = 5;
 inline constexpr int kTileRows = 128;
 inline constexpr int kTileItems = 64;
 // A rotation works in shared memory, of which sm_75 gives a block 64 KiB.

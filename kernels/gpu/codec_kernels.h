@@ -10,14 +10,14 @@ namespace tierline::gpu {
 template <class D>
 __global__ void __launch_bounds__(kThreads, 2) GatherRows(const __grid_constant__ Gather call) {
   const Operand& operand = call.operand;
-  const int group = BlockX() * kThreads + Thread();
-  if (group >= GroupsOf(operand.cols)) return;
+  const uint32_t group = blockIdx.x * kThreads + threadIdx.x;
+  if (static_cast<int>(group) >= GroupsOf(operand.cols)) return;
   const int64_t row = __ldg(call.rows + BlockY());
   Floats values = FloatsFrom([](int) { return __uint_as_float(~0U); });
   if (row >= 0 && row < operand.rows) {
-    values =
-        ExactWeights(MakeDecoder<D, false>(operand, operand.placed, nullptr),
-                     {static_cast<int>(row), group / D::kBlockGroups, group % D::kBlockGroups});
+    values = ExactWeights(
+        MakeDecoder<D, false>(operand, operand.placed, nullptr),
+        {static_cast<uint32_t>(row), group / D::kBlockGroups, group % D::kBlockGroups});
   } else {
     call.alarms->bad_id = 1;
   }
@@ -42,15 +42,16 @@ FormKernels FastKernels() {
           {HandleOf(MultiplyTiles<D, Form>), sizeof(TileMemory<D, Form>)}};
 }
 
-template <class D>
+// `Others` are further variants of the decoder.
+template <class D, class... Others>
 CodecKernels KernelsOf() {
   CodecKernels kernels{.least_lanes = D::kBlockGroups,
                        .most_lanes = kThreads / D::kRowsInTile,
                        .gather = {HandleOf(GatherRows<D>)},
-                       .has_integers = D::HasIntegers,
+                       .variant = D::Variant,
                        .tables = D::Tables};
   if constexpr (requires { &D::Integers; }) {
-    kernels.integers = FastKernels<D, IntegerForm>();
+    kernels.integers = {FastKernels<D, IntegerForm>(), FastKernels<Others, IntegerForm>()...};
     // One kernel serves the exact mode, which is for checking.
     kernels.floats.few = RowKernel<D, FloatForm, kRowKernelItems>();
   } else {

@@ -25,9 +25,9 @@ struct Codes {
 // Group number block * Decoder::kBlockGroups + part of a row. The row kernel keeps `part` fixed
 // in each thread, so that whatever follows from it is worked out once.
 struct Spot {
-  int row;
-  int block;
-  int part;
+  uint32_t row;
+  uint32_t block;
+  uint32_t part;
 };
 
 // A decoder derives from this, and has one or both of
@@ -43,17 +43,19 @@ struct Decoder {
   static constexpr int kSharedOffset = 0;
   static constexpr int kSharedBytes = 0;
 
-  static bool HasIntegers(const Matrix& /*matrix*/) { return true; }
+  // Which of the codec's integer decoders takes this matrix, or -1 for none.
+  static int Variant(const Matrix& /*matrix*/) { return 0; }
   static std::span<const uint8_t> Tables(const Matrix& matrix) {
     const TableSpec* spec = matrix.codec->tables;
     return {static_cast<const uint8_t*>(matrix.tables),
             spec != nullptr ? static_cast<size_t>(spec->bytes) : 0};
   }
 
-  // Where a part that has `bytes` for every `block_cols` weights keeps a block.
-  TIERLINE_DEVICE const uint8_t* BlockAt(int part, Spot spot, int block_cols, int bytes) const {
-    return placed.parts[part] + int64_t{spot.row} * (cols / block_cols * bytes) +
-           spot.block * bytes;
+  // Byte `offset` of a block, in a part that has `bytes` for every `block_cols` weights.
+  TIERLINE_DEVICE const uint8_t* BlockAt(int part, Spot spot, uint32_t block_cols, uint32_t bytes,
+                                         uint32_t offset = 0) const {
+    const uint8_t* row = placed.parts[part] + uint64_t{spot.row} * (cols / block_cols * bytes);
+    return Opaque(row + offset) + uint64_t{spot.block} * bytes;
   }
 
   // Two 16-bit entries of the shared table, as one word.
@@ -64,8 +66,8 @@ struct Decoder {
   }
 
   Placed placed;
-  int rows;
-  int cols;
+  uint32_t rows;
+  uint32_t cols;
   const uint8_t* tables;
   const uint32_t* shared;
 };

@@ -48,8 +48,9 @@ struct IntegerForm {
     reinterpret_cast<float2*>(input + 16 * groups)[group] = {size / 127, static_cast<float>(sum)};
   }
 
-  TIERLINE_DEVICE static Group<Quad> Input(const uint8_t* input, int groups, int group) {
-    return {AlignedBytesAt(input + 16 * group), LoadAs<float2>(input + 16 * groups, group)};
+  TIERLINE_DEVICE static Group<Quad> Input(const uint8_t* input, uint32_t groups, uint32_t group) {
+    return {AlignedBytesAt(Opaque(input) + uint64_t{16} * group),
+            LoadAs<float2>(Opaque(input + 16 * groups), group)};
   }
 
   template <class D>
@@ -93,7 +94,7 @@ struct FloatForm {
     for (int i = 0; i < 4; ++i) reinterpret_cast<float4*>(input)[i * groups + group] = values[i];
   }
 
-  TIERLINE_DEVICE static Group<Quad> Input(const uint8_t* input, int groups, int group) {
+  TIERLINE_DEVICE static Group<Quad> Input(const uint8_t* input, uint32_t groups, uint32_t group) {
     Group<Quad> loaded{};
 #pragma unroll
     for (int i = 0; i < 4; ++i) loaded.quads[i] = LoadAs<float4>(input, i * groups + group);

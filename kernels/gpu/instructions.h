@@ -20,6 +20,13 @@ TIERLINE_DEVICE T* SharedMemory() {
   return reinterpret_cast<T*>(memory);
 }
 
+// Hides how an address was worked out. The compiler then keeps it in registers through a loop,
+// where it would otherwise add up its terms again for every load.
+TIERLINE_DEVICE const uint8_t* Opaque(const uint8_t* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 // Each of the selector's four low nibbles picks one of the eight bytes with its low three bits.
 // Its fourth bit, which __byte_perm ignores, gives that byte's sign in every bit instead.
 TIERLINE_DEVICE uint32_t PermuteOrSign(uint32_t low, uint32_t high, uint32_t selector) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <vector>
 
 #include "kernels/codec.h"
 
@@ -25,11 +26,11 @@ struct FormKernels {
 struct CodecKernels {
   int least_lanes;  // The bounds on Operand::lanes.
   int most_lanes;
-  FormKernels integers;
+  std::vector<FormKernels> integers;
   FormKernels floats;
   Kernel gather;  // Grid: x counts kThreads groups; y is the row's position.
-  // Whether `integers` can take this matrix.
-  bool (*has_integers)(const Matrix&);
+  // Which of `integers` takes all matrices with this one's tables, or -1.
+  int (*variant)(const Matrix&);
   // The bytes that Operand::tables must point to a copy of.
   std::span<const uint8_t> (*tables)(const Matrix&);
 };

@@ -35,7 +35,8 @@ TIERLINE_DEVICE D MakeDecoder(const Operand& operand, const Placed& placed, uint
       shared[i] = LoadAs<uint32_t>(operand.tables + D::kSharedOffset, i);
     __syncthreads();
   }
-  return D{Decoder{placed, operand.rows, operand.cols, operand.tables, shared}};
+  return D{Decoder{placed, static_cast<uint32_t>(operand.rows), static_cast<uint32_t>(operand.cols),
+                   operand.tables, shared}};
 }
 
 }  // namespace tierline::gpu

@@ -37,7 +37,7 @@ TIERLINE_DEVICE void AddLanes(int span, std::array<float, kItems>& sums,
 }
 
 template <class D, class Form, int kItems>
-__global__ void __launch_bounds__(kThreads, kItems == 1 && Form::kUsesShared ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, kItems == 1 && Form::kUsesShared ? 3 : 2)
     MultiplyRows(const __grid_constant__ Products call) {
   const Operand& operand = call.operands[blockIdx.z];
   const bool routed = call.routing.ids != nullptr;
@@ -51,19 +51,19 @@ __global__ void __launch_bounds__(kThreads, kItems == 1 && Form::kUsesShared ? 4
 
   // Neighbouring threads read neighbouring bytes: the rows of a tile, or else the groups of a row.
   const int span = operand.lanes * D::kRowsInTile;
-  const int lane = (Thread() & (span - 1)) / D::kRowsInTile;
+  const uint32_t lanes = operand.lanes;
+  const uint32_t lane = (Thread() & (span - 1)) / D::kRowsInTile;
   const int own_row = Thread() / span * D::kRowsInTile + Thread() % D::kRowsInTile;
-  const int groups = GroupsOf(operand.cols);
+  const uint32_t groups = GroupsOf(operand.cols);
   const uint8_t* inputs = operand.inputs + first * operand.input_bytes;
 
   for (int base = BlockX() * rows_at_once; base < operand.rows;
        base += static_cast<int>(gridDim.x) * rows_at_once) {
     const int row = min(base + own_row, operand.rows - 1);
     std::array<float, kItems> sums{};
-#pragma unroll(kItems == 1 ? 5 : 1)
-    for (int group = lane; group < groups; group += operand.lanes) {
-      const auto weights =
-          Form::Weights(decoder, {row, group / D::kBlockGroups, lane % D::kBlockGroups});
+    const auto add = [&](uint32_t group) {
+      const auto weights = Form::Weights(
+          decoder, {static_cast<uint32_t>(row), group / D::kBlockGroups, lane % D::kBlockGroups});
 #pragma unroll
       for (int item = 0; item < kItems; ++item) {
         if (item > 0 && item >= items) break;
@@ -71,7 +71,15 @@ __global__ void __launch_bounds__(kThreads, kItems == 1 && Form::kUsesShared ? 4
         sums[item] = Form::template Add<D>(sums[item], Form::Dot(weights.quads, input.quads),
                                            weights.scales, input.scales);
       }
+    };
+    uint32_t group = lane;
+    // With no branch between them, the loads of several groups are in flight together.
+    while (kItems == 1 && group + (kGroupsPerLane - 1) * lanes < groups) {
+#pragma unroll
+      for (int i = 0; i < kGroupsPerLane; ++i, group += lanes) add(group);
     }
+#pragma unroll 1
+    for (; group < groups; group += lanes) add(group);
     AddLanes<D::kRowsInTile, kItems>(span, sums, memory.sums);
     if (lane != 0 || base + own_row >= operand.rows) continue;
 #pragma unroll

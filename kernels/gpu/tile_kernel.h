@@ -89,12 +89,12 @@ __global__ void __launch_bounds__(kThreads, 2)
     __syncthreads();
     for (int i = Thread(); i < kTileRows * kGroups; i += kThreads) {
       const int line = i / (D::kRowsInTile * kGroups) * D::kRowsInTile + i % D::kRowsInTile;
-      const int group = base + i / D::kRowsInTile % kGroups;
-      if (group >= groups) continue;
+      const uint32_t group = base + i / D::kRowsInTile % kGroups;
+      if (static_cast<int>(group) >= groups) continue;
       memory.weights.Put(
           line, group - base,
-          Form::Weights(decoder, {min(first_row + line, operand.rows - 1), group / D::kBlockGroups,
-                                  group % D::kBlockGroups}));
+          Form::Weights(decoder, {static_cast<uint32_t>(min(first_row + line, operand.rows - 1)),
+                                  group / D::kBlockGroups, group % D::kBlockGroups}));
     }
     for (int i = Thread(); i < input_lines * kGroups; i += kThreads) {
       if (base + i % kGroups >= groups) continue;

@@ -46,8 +46,8 @@ struct GyroDecoder : Decoder {
   static constexpr int kLead = kGroupSteps * kStepBits % 8;
   static constexpr int kWindowBytes = (kLead + (kGroupSteps - 1) * kStepBits + 15 + 7) / 8;
 
-  TIERLINE_DEVICE const uint8_t* Block(Spot spot) const {
-    return BlockAt(0, spot, 128, 2 + Layout::kPayloadBytes);
+  TIERLINE_DEVICE const uint8_t* Block(Spot spot, uint32_t offset = 0) const {
+    return BlockAt(0, spot, 128, 2 + Layout::kPayloadBytes, offset);
   }
 
   // The codebook entry of each two weights.
@@ -56,7 +56,7 @@ struct GyroDecoder : Decoder {
     uint64_t window = 0;
 #pragma unroll
     for (int nth = 0; nth < kWindowBytes; ++nth)
-      window |= uint64_t{LoadAs<uint8_t>(Block(spot) + 2, Layout::WindowByte(last, nth))}
+      window |= uint64_t{LoadAs<uint8_t>(Block(spot, 2 + Layout::WindowByte(last, nth)))}
                 << 8 * nth;
     if (kLead != 0) window >>= Layout::LowestBit(last) % 8;
     constexpr int kStepPoints = Layout::kWeights / 2;

@@ -30,7 +30,8 @@ TIERLINE_INLINE const ExpertRateTables& RateTables(const Matrix& matrix) {
 }
 
 // Which scale the tiles on an anti-diagonal share. One slot is never used.
-TIERLINE_INLINE int64_t WaveIndex(int64_t bands, int64_t tiles, int64_t diagonal) {
+template <class Index>
+TIERLINE_INLINE Index WaveIndex(Index bands, Index tiles, Index diagonal) {
   return bands + tiles - diagonal - (diagonal < tiles ? 1 : 2);
 }
 

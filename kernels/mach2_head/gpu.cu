@@ -15,7 +15,7 @@ struct HeadDecoder : Decoder {
   static constexpr int kZero = 16;
 
   TIERLINE_DEVICE Codes Integers(Spot spot) const {
-    const auto words = EvenBytesAt<10>(BlockAt(0, spot, 64, 40) + 10 * spot.part);
+    const auto words = EvenBytesAt<10>(BlockAt(0, spot, 64, 40, 10 * spot.part));
     return {{SpreadFives(words[0]), SpreadFives(__funnelshift_r(words[0], words[1], 20)),
              SpreadFives(words[1] >> 8), SpreadFives(__funnelshift_r(words[1], words[2], 28))},
             HalfAt(BlockAt(1, spot, 64, 2))};

@@ -12,8 +12,8 @@ struct SpineDecoder : Decoder {
   static constexpr int kSharedOffset = offsetof(SpineTables, code_pairs);
   static constexpr int kSharedBytes = sizeof(SpineTables::code_pairs);
 
-  static bool HasIntegers(const Matrix& matrix) {
-    return static_cast<const SpineTables*>(matrix.tables)->on_lattice;
+  static int Variant(const Matrix& matrix) {
+    return static_cast<const SpineTables*>(matrix.tables)->on_lattice ? 0 : -1;
   }
 
   TIERLINE_DEVICE Codes Integers(Spot spot) const {
@@ -41,11 +41,12 @@ struct SpineDecoder : Decoder {
  private:
   // Of the two states that start in one of the row's four words. The four calls share their loads.
   TIERLINE_DEVICE std::array<uint32_t, 2> Indices(Spot spot, int word) const {
-    const uint8_t* tile = placed.parts[kSpineCodes] +
-                          (int64_t{spot.row >> 4} * (cols >> 4) + spot.block) * kSpineTileBytes;
-    const int row = spot.row & 15;
-    const auto own = LoadAs<uint2>(tile, row);
-    const uint32_t next = LoadAs<uint16_t>(tile, (row + 1) % 16 * 4);
+    const auto tile_row = [&](uint32_t row) {
+      return BlockAt(kSpineCodes, {spot.row / 16, spot.block, 0}, 16, kSpineTileBytes,
+                     row % 16 * 8);
+    };
+    const auto own = LoadAs<uint2>(tile_row(spot.row));
+    const uint32_t next = LoadAs<uint16_t>(tile_row(spot.row + 1));
     const uint32_t window = __byte_perm(word < 2 ? own.x : own.y, word < 2 ? own.y : next,
                                         word % 2 == 0 ? 0x1032 : 0x3254);
     return SpineIndices(window);

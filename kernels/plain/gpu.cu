@@ -13,7 +13,7 @@ struct PlainDecoder : Decoder {
   static constexpr bool kShortFloats = kBytes == 2;
 
   TIERLINE_DEVICE Floats Exact(Spot spot) const {
-    const int col = spot.block * kGroupCols;
+    const uint32_t col = spot.block * kGroupCols;
     const uint8_t* values = placed.parts[0] + (int64_t{spot.row} * cols + col) * kBytes;
     if (cols % kGroupCols != 0) {
       return FloatsFrom(

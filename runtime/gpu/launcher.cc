@@ -13,8 +13,6 @@ using gpu::Operand;
 using Operands = absl::InlinedVector<Operand, gpu::kMostOperands>;
 
 constexpr int64_t kPieceFloats = 2048;
-// A lane with fewer groups spends its time on adding up, and one with more leaves the GPU idle.
-constexpr int64_t kGroupsPerLane = 5;
 // Enough to hide memory latency. With more, each would copy its codec's table for too little work.
 constexpr int64_t kBlocksPerMultiprocessor = 8;
 
@@ -55,6 +53,12 @@ const gpu::CodecKernels& Launcher::KernelsOf(const Codec* codec) const {
   return gpu_.kernels().codecs.at(codec);
 }
 
+const gpu::FormKernels& Launcher::FormOf(const Matrix& matrix) const {
+  const gpu::CodecKernels& kernels = KernelsOf(matrix.codec);
+  const int variant = exact_ || kernels.integers.empty() ? -1 : kernels.variant(matrix);
+  return variant < 0 ? kernels.floats : kernels.integers[variant];
+}
+
 void Launcher::AddTables(const Matrix& matrix, absl::FunctionRef<uint8_t*(int64_t)> allocate) {
   const Rotation& rotation = matrix.input_rotation;
   const size_t scale_bytes = matrix.shape.cols * (rotation.half_scales ? 2 : 4);
@@ -87,9 +91,8 @@ Operand Launcher::OperandOf(const Matrix& matrix) const {
   const gpu::CodecKernels& kernels = KernelsOf(matrix.codec);
   const auto [rows, cols, rate] = matrix.shape;
   const int64_t groups = CeilDiv(cols, gpu::kGroupCols);
-  const auto lanes = std::bit_floor(static_cast<uint32_t>(groups / kGroupsPerLane));
-  const bool floats =
-      exact_ || kernels.integers.few.function == nullptr || !kernels.has_integers(matrix);
+  const auto lanes = std::bit_floor(static_cast<uint32_t>(groups / gpu::kGroupsPerLane));
+  const bool floats = &FormOf(matrix) == &kernels.floats;
   const auto tables = kernels.tables(matrix);
   return {.placed = Place(matrix),
           .tables = tables.empty() ? nullptr : copies_.at(tables.data()),
@@ -121,21 +124,20 @@ void Launcher::LaunchVectors(const gpu::Kernel& kernel, gpu::Products call,
 
 // Operands of one codec share a launch.
 void Launcher::LaunchProducts(gpu::Products call, std::span<const Operand> operands,
-                              std::span<const Codec* const> codecs, bool batch) {
+                              std::span<const gpu::FormKernels* const> forms, bool batch) {
   const bool routed = call.routing.ids != nullptr;
   for (size_t first = 0; first < operands.size(); ++first) {
-    if (std::ranges::count(codecs.first(first), codecs[first]) > 0) continue;
+    if (std::ranges::count(forms.first(first), forms[first]) > 0) continue;
     Grid grid{.x = 0, .z = 0};
     int64_t most_rows = 0;
     for (size_t i = first; i < operands.size(); ++i) {
-      if (codecs[i] != codecs[first]) continue;
+      if (forms[i] != forms[first]) continue;
       call.operands[grid.z++] = operands[i];
       grid.x = std::max(grid.x, CeilDiv(operands[i].rows, gpu::kThreads / operands[i].lanes));
       most_rows = std::max<int64_t>(most_rows, operands[i].rows);
     }
-    const gpu::CodecKernels& own = KernelsOf(codecs[first]);
     const bool floats = operands[first].floats;
-    const gpu::FormKernels& kernels = floats ? own.floats : own.integers;
+    const gpu::FormKernels& kernels = *forms[first];
     if (batch && kernels.tiles.function != nullptr && (!floats || gpu_.facts().capability >= 80)) {
       grid.x = CeilDiv(most_rows, gpu::kTileRows);
       grid.y = routed ? MostTiles(call.items, call.routing.experts)
@@ -166,7 +168,7 @@ void Launcher::Multiply(std::span<const GpuTarget> targets, const float* x, int6
   Operands all;
   Operands prepared;
   Operands finished;
-  absl::InlinedVector<const Codec*, gpu::kMostOperands> codecs;
+  absl::InlinedVector<const gpu::FormKernels*, gpu::kMostOperands> forms;
   for (const GpuTarget& target : targets) {
     Operand operand = OperandOf(target.matrix);
     for (size_t i = 0; i < all.size(); ++i) {
@@ -184,12 +186,12 @@ void Launcher::Multiply(std::span<const GpuTarget> targets, const float* x, int6
       finished.push_back(operand);
     }
     all.push_back(operand);
-    codecs.push_back(target.matrix.codec);
+    forms.push_back(&FormOf(target.matrix));
   }
   const gpu::Products call{
       .items = static_cast<int>(tokens), .x = x, .x_floats = static_cast<int>(cols)};
   LaunchVectors(gpu_.kernels().vectors.prepare, call, prepared, Side::kInput);
-  LaunchProducts(call, all, codecs, batch);
+  LaunchProducts(call, all, forms, batch);
   LaunchVectors(gpu_.kernels().vectors.finish, call, finished, Side::kOutput);
 }
 
@@ -214,7 +216,6 @@ Launcher::ExpertWork Launcher::StartExperts(const ExpertMatrices& shapes,
   auto& operands = work.products.operands;
   for (const gpu::Role role : {gpu::kGate, gpu::kUp, gpu::kDown}) {
     Operand& operand = operands[role];
-    work.codecs[role] = shapes[role].codec;
     if (shapes[role].codec == nullptr) {
       operand.outputs = operands[gpu::kGate].outputs + operands[gpu::kGate].rows / 2;
       operand.output_floats = operands[gpu::kGate].rows;
@@ -222,6 +223,7 @@ Launcher::ExpertWork Launcher::StartExperts(const ExpertMatrices& shapes,
     }
     operand = OperandOf(shapes[role]);
     operand.role = role;
+    work.forms[role] = &FormOf(shapes[role]);
     operand.inputs = role == gpu::kUp && SharesInput(shapes[gpu::kGate], operands[gpu::kGate],
                                                      shapes[role], operand)
                          ? operands[gpu::kGate].inputs
@@ -246,17 +248,17 @@ void Launcher::RunPass(ExpertWork& work, uint32_t stamp) {
   call.routing.stamp = stamp;
   const gpu::VectorKernels& vectors = gpu_.kernels().vectors;
   const std::span<const Operand> operands = call.operands;
-  const std::span<const Codec* const> codecs = work.codecs;
-  const size_t firsts = codecs[gpu::kUp] != nullptr ? 2 : 1;
+  const std::span<const gpu::FormKernels* const> forms = work.forms;
+  const size_t firsts = forms[gpu::kUp] != nullptr ? 2 : 1;
   const bool one_input = firsts == 1 || operands[gpu::kUp].inputs == operands[gpu::kGate].inputs;
   const auto down = operands.subspan(gpu::kDown, 1);
 
   LaunchVectors(vectors.prepare, call, operands.first(one_input ? 1 : 2), Side::kInput);
-  LaunchProducts(call, operands.first(firsts), codecs.first(firsts), work.call.batch);
+  LaunchProducts(call, operands.first(firsts), forms.first(firsts), work.call.batch);
   const int piece = down[0].input.piece;
   gpu_.Launch(stream_, {vectors.activate.function, 2 * 4 * piece},
               {CeilDiv(down[0].cols, piece), call.items}, call);
-  LaunchProducts(call, down, codecs.subspan(gpu::kDown), work.call.batch);
+  LaunchProducts(call, down, forms.subspan(gpu::kDown), work.call.batch);
   if (Rotates(down[0].output)) LaunchVectors(vectors.finish, call, down, Side::kOutput);
 }
 

@@ -48,7 +48,7 @@ class Launcher {
   struct ExpertWork {
     GpuExpertsCall call;
     gpu::Products products;
-    std::array<const Codec*, 3> codecs;
+    std::array<const gpu::FormKernels*, 3> forms;
   };
 
   Launcher(Gpu& gpu, Stream stream, bool exact) : gpu_(gpu), stream_(stream), exact_(exact) {}
@@ -79,12 +79,13 @@ class Launcher {
 
  private:
   const gpu::CodecKernels& KernelsOf(const Codec* codec) const;
+  const gpu::FormKernels& FormOf(const Matrix& matrix) const;
   gpu::Placed Place(const Matrix& matrix) const;
   gpu::Operand OperandOf(const Matrix& matrix) const;
   void LaunchVectors(const gpu::Kernel& kernel, gpu::Products call,
                      std::span<const gpu::Operand> operands, Side side);
   void LaunchProducts(gpu::Products call, std::span<const gpu::Operand> operands,
-                      std::span<const Codec* const> codecs, bool batch);
+                      std::span<const gpu::FormKernels* const> forms, bool batch);
 
   Gpu& gpu_;
   Stream stream_;

@@ -8,17 +8,19 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("TIERLINE_BUILD", ROOT / "build"))
 DATA = Path(os.environ.get("TIERLINE_TEST_DATA", ROOT.parent / "shared/data"))
+# These tests expect the same of every machine.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 SMALL = ("--layers", 2, "--experts", 48, "--vocab", 1000, "--table-rows", 5000)
 
 
-def run(*args, status=0):
-    done = subprocess.run([BUILD / "tierline", *map(str, args)], capture_output=True, text=True)
+def run(*args, status=0, program="tierline"):
+    done = subprocess.run([BUILD / program, *map(str, args)], capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done
 
 
-def report(*args):
-    return json.loads(run(*args, "--json").stdout)
+def report(*args, **options):
+    return json.loads(run(*args, "--json", **options).stdout)
 
 
 @pytest.fixture(scope="session")

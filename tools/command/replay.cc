@@ -26,11 +26,14 @@ struct ExpertCounts {
       return tierline_count(model, TIERLINE_EXPERT, which);
     };
     return {count(TIERLINE_HITS) + count(TIERLINE_MISSES) + count(TIERLINE_VRAM_HITS),
-            count(TIERLINE_MISSES), count(TIERLINE_UPLOADS) + count(TIERLINE_CPU_RUNS)};
+            count(TIERLINE_MISSES), count(TIERLINE_UPLOADS) + count(TIERLINE_CPU_RUNS),
+            count(TIERLINE_READ_BYTES), count(TIERLINE_UPLOAD_BYTES)};
   }
   int64_t uses;
   int64_t misses;
   int64_t vram_misses;
+  int64_t read_bytes;
+  int64_t upload_bytes;
 };
 
 double Ratio(int64_t part, int64_t whole) {
@@ -65,6 +68,10 @@ absl::Status RunPasses(tierline_model* model, Replayer& replayer, int64_t prompt
   report["miss_rate"] = Ratio(after.misses - before.misses, after.uses - before.uses);
   report["vram_miss_rate"] =
       Ratio(after.vram_misses - before.vram_misses, after.uses - before.uses);
+  report["decode_read_bytes_per_token"] =
+      (after.read_bytes - before.read_bytes) / (tokens - warm_up);
+  report["decode_upload_bytes_per_token"] =
+      (after.upload_bytes - before.upload_bytes) / (tokens - warm_up);
   report["digest"] = absl::StrFormat("%016x", replayer.port().digest);
   return absl::OkStatus();
 }

@@ -71,6 +71,9 @@ class Handle {
     facts["ram_budget"] = info.ram_budget;
     facts["ram_planned"] = info.ram_planned;
     facts["cache_bytes"] = info.cache_bytes;
+    facts["gpus"] = info.gpus;
+    facts["vram_budget"] = info.vram_budget;
+    facts["vram_planned"] = info.vram_planned;
     return facts;
   }
 
@@ -89,7 +92,7 @@ class Handle {
     nb::dict classes;
     for (int32_t kind = 0; tierline_class_name(kind) != nullptr; ++kind) {
       nb::list counts;
-      for (int32_t counter = 0; counter <= TIERLINE_STALL_NANOSECONDS; ++counter) {
+      for (int32_t counter = 0; counter <= TIERLINE_VRAM_EVICTIONS; ++counter) {
         counts.append(tierline_count(Get().get(), kind, counter));
       }
       classes[tierline_class_name(kind)] = counts;

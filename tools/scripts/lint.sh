@@ -5,15 +5,16 @@ set -euo pipefail
 build=$1
 sources() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
-sources '*.h' '*.hpp' '*.c' '*.cc' | xargs -0 clang-format --dry-run --Werror
+sources '*.h' '*.hpp' '*.c' '*.cc' '*.cu' | xargs -0 clang-format --dry-run --Werror
 ruff format --check --quiet .
 ruff check --quiet .
 mypy
 
-# Clang does not know GCC's scheduling options.
+# Clang does not know GCC's scheduling options, and reads the kernels as the stand-in for CUDA does.
 mkdir -p "$build/lint"
-sed -E 's/ -f(no-)?(schedule-insns|sched-pressure|tree-reassoc)//g' \
+jq 'map(select(.command | contains("nvcc") | not)
+        | .command |= gsub(" -f(no-)?(schedule-insns|sched-pressure|tree-reassoc)"; ""))' \
   "$build/compile_commands.json" >"$build/lint/compile_commands.json"
-sources '*.c' '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$build/lint" 2>&1 |
+sources '*.c' '*.cc' '*.cu' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$build/lint" 2>&1 |
   { grep -v ' generated\.$' || true; }
 echo "clang-format, ruff, mypy and clang-tidy found nothing."

@@ -1,4 +1,4 @@
-"""Runs the weights of a mixture-of-experts model under a RAM budget.
+"""Runs the weights of a mixture-of-experts model under budgets of RAM and VRAM.
 
 A wrong argument raises ValueError or KeyError; any other failure raises tierline.Error.
 Calls release the GIL, and do not copy contiguous float32 inputs.
@@ -31,6 +31,9 @@ class Info(NamedTuple):
     ram_budget: int
     ram_planned: int
     cache_bytes: int
+    gpus: int
+    vram_budget: int
+    vram_planned: int
 
 
 class Weight(NamedTuple):
@@ -53,6 +56,12 @@ class Counts(NamedTuple):
     misses: int
     evictions: int
     stall_nanoseconds: int
+    vram_resident_bytes: int
+    vram_hits: int
+    uploads: int
+    cpu_runs: int
+    upload_bytes: int
+    vram_evictions: int
 
 
 def _floats(values: ArrayLike) -> Floats:

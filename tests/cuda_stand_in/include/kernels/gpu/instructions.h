@@ -98,6 +98,8 @@ T* SharedMemory() {
   return static_cast<T*>(stand_in::shared_memory);
 }
 
+inline const uint8_t* Opaque(const uint8_t* address) { return address; }
+
 inline uint32_t PermuteOrSign(uint32_t low, uint32_t high, uint32_t selector) {
   uint32_t bytes = 0;
   for (int i = 0; i < 4; ++i, selector >>= 4) {
