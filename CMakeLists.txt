@@ -29,6 +29,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.4)
+pkg_check_modules(xxhash REQUIRED libxxhash)
 pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.2)
 
 if(TIERLINE_CUDA)

@@ -1,8 +1,10 @@
 add_library(
   tierline_io STATIC
+  atomic_file.cc
   container.cc
   declared_rotation.cc
   file.cc
+  fingerprint.cc
   gguf.cc
   gguf_writer.cc
   manifest.cc
@@ -12,9 +14,12 @@ add_library(
   read_queue.cc
   reader.cc
   safetensors.cc
+  safetensors_writer.cc
+  sharded_table.cc
   sizes.cc
   status.cc
   thread_reader.cc
+  timeline.cc
   trace.cc
   uring_reader.cc
   weight.cc)

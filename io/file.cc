@@ -2,14 +2,17 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <vector>
 
+#include "io/atomic_file.h"
 #include "io/sizes.h"
 
 namespace tierline {
@@ -23,10 +26,40 @@ absl::StatusOr<std::unique_ptr<File>> File::Open(const std::filesystem::path& pa
   if (fstat(descriptor, &facts) != 0) return SystemError(errno, "cannot examine " + path.string());
   if (!S_ISREG(facts.st_mode)) return BadFile("%s is not a regular file", path.string());
   file->size_ = facts.st_size;
-  posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
-  file->direct_ = fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
-  if (!file->direct_) file->StopDirectReads();
+  file->StartDirectReads();
   return file;
+}
+
+absl::StatusOr<std::unique_ptr<File>> File::MakeTemporary(const std::filesystem::path& folder) {
+  std::string name = (folder / ".tierline-XXXXXX").string();
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) return SystemError(errno, "cannot make a file in " + folder.string());
+  unlink(name.c_str());
+  std::unique_ptr<File> file(new File("a temporary file in " + folder.string(), descriptor));
+  if (struct statfs facts{}; fstatfs(descriptor, &facts) == 0 && facts.f_type == TMPFS_MAGIC)
+    return BadArgument("%s is in RAM, where it would escape the budget; name a folder on a drive",
+                       folder.string());
+  file->StartDirectReads();
+  return file;
+}
+
+void File::StartDirectReads() {
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);
+  direct_ = fcntl(descriptor_, F_SETFL, O_DIRECT) == 0;
+  if (!direct_) StopDirectReads();
+}
+
+absl::Status File::Write(int64_t offset, std::span<const uint8_t> bytes) const {
+  bool written = WriteFully(descriptor_, offset, bytes);
+  if (!written && errno == EINVAL && direct_) {
+    StopDirectReads();
+    written = WriteFully(descriptor_, offset, bytes);
+  }
+  // The page cache drops only clean pages.
+  if (!written || (!direct_ && fdatasync(descriptor_) != 0))
+    return SystemError(errno, "cannot write " + path_);
+  ForgetPages(offset, std::ssize(bytes));
+  return absl::OkStatus();
 }
 
 File::~File() { close(descriptor_); }

@@ -1,4 +1,4 @@
-// A model file, opened so that reading it leaves nothing in the page cache.
+// A file, opened so that reading it leaves nothing in the page cache.
 #pragma once
 
 #include <atomic>
@@ -32,6 +32,8 @@ struct Extent {
 class File {
  public:
   static absl::StatusOr<std::unique_ptr<File>> Open(const std::filesystem::path& path);
+  // One that can be written, and has no name: only this process sees it, and it goes with it.
+  static absl::StatusOr<std::unique_ptr<File>> MakeTemporary(const std::filesystem::path& folder);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();
@@ -48,6 +50,8 @@ class File {
 
   // A blocking read at any offset, for headers.
   absl::Status Read(int64_t offset, std::span<uint8_t> out) const;
+  // Whole pages, from a page-aligned buffer, to a temporary file.
+  absl::Status Write(int64_t offset, std::span<const uint8_t> bytes) const;
   absl::Status EndsEarly(int64_t needed) const;
 
   // How much of the file the page cache holds, whoever put it there.
@@ -55,6 +59,7 @@ class File {
 
  private:
   File(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+  void StartDirectReads();
 
   std::string path_;
   int descriptor_;

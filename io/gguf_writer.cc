@@ -1,10 +1,5 @@
 #include "io/gguf_writer.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-
 #include "io/gguf.h"
 #include "io/sizes.h"
 
@@ -65,59 +60,18 @@ absl::StatusOr<std::unique_ptr<GgufWriter>> GgufWriter::Create(const std::filesy
   for (Tensor& tensor : tensors) tensor.extent.offset += data_start;
 
   std::unique_ptr<GgufWriter> writer(new GgufWriter);
-  writer->path_ = path;
   writer->tensors_ = std::move(tensors);
   writer->file_bytes_ = data_start + data_bytes;
-  const std::string temporary = absl::StrFormat("%s.%d.partial", path.string(), getpid());
-  writer->descriptor_ = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (writer->descriptor_ < 0) return writer->Failure();
-  writer->temporary_path_ = temporary;
-  TIERLINE_TRY(writer->WriteAt(0, header.bytes));
+  TIERLINE_ASSIGN(writer->file_, AtomicFile::Create(path, AtomicFile::kShared, 256 * kMiB));
+  TIERLINE_TRY(writer->file_->Append(header.bytes));
   return writer;
-}
-
-GgufWriter::~GgufWriter() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
 }
 
 absl::Status GgufWriter::Write(int tensor, int64_t offset, std::span<const uint8_t> bytes) {
   const Extent& extent = tensors_[tensor].extent;
   if (offset + std::ssize(bytes) > extent.bytes)
     return BadArgument("too many bytes for tensor '%s'", tensors_[tensor].name);
-  return WriteAt(extent.offset + offset, bytes);
-}
-
-absl::Status GgufWriter::Commit() {
-  if (ftruncate(descriptor_, file_bytes_) != 0) return Failure();
-  TIERLINE_TRY(Flush());
-  if (rename(temporary_path_.c_str(), path_.c_str()) != 0) return Failure();
-  temporary_path_.clear();
-  return absl::OkStatus();
-}
-
-absl::Status GgufWriter::WriteAt(int64_t offset, std::span<const uint8_t> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
-    if (written < 0) return Failure();
-    // Starts the drive now, so that Flush finds little left to wait for.
-    sync_file_range(descriptor_, offset, written, SYNC_FILE_RANGE_WRITE);
-    bytes = bytes.subspan(written);
-    offset += written;
-    unflushed_bytes_ += written;
-  }
-  return unflushed_bytes_ < 256 * kMiB ? absl::OkStatus() : Flush();
-}
-
-absl::Status GgufWriter::Flush() {
-  if (fdatasync(descriptor_) != 0) return Failure();
-  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
-  unflushed_bytes_ = 0;
-  return absl::OkStatus();
-}
-
-absl::Status GgufWriter::Failure() const {
-  return SystemError(errno, "cannot write " + path_.string());
+  return file_->WriteAt(extent.offset + offset, bytes);
 }
 
 }  // namespace tierline

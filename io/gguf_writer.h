@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "io/atomic_file.h"
 #include "io/container.h"
 
 namespace tierline {
@@ -17,29 +18,20 @@ class GgufWriter {
   static absl::StatusOr<std::unique_ptr<GgufWriter>> Create(const std::filesystem::path& path,
                                                             const Metadata& metadata,
                                                             std::vector<Tensor> tensors);
-  GgufWriter(const GgufWriter&) = delete;
-  GgufWriter& operator=(const GgufWriter&) = delete;
-  ~GgufWriter();
 
   int64_t file_bytes() const { return file_bytes_; }
 
   // Writes `bytes` at `offset` within a tensor. What is never written is a hole, and reads as
   // zeros.
   absl::Status Write(int tensor, int64_t offset, std::span<const uint8_t> bytes);
-  absl::Status Commit();
+  absl::Status Commit() { return file_->Commit(file_bytes_); }
 
  private:
   GgufWriter() = default;
-  absl::Status WriteAt(int64_t offset, std::span<const uint8_t> bytes);
-  absl::Status Flush();
-  absl::Status Failure() const;
 
-  std::filesystem::path path_;
-  std::string temporary_path_;  // Empty once committed.
-  int descriptor_ = -1;
+  std::unique_ptr<AtomicFile> file_;
   std::vector<Tensor> tensors_;
   int64_t file_bytes_ = 0;
-  int64_t unflushed_bytes_ = 0;
 };
 
 }  // namespace tierline

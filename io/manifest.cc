@@ -112,8 +112,9 @@ absl::Status ReadNGramHash(Manifest& manifest) {
   const int index = manifest.FirstOf(WeightClass::kTable);
   if (!manifest.ngram || index < 0) return absl::OkStatus();
   const Weight& table = manifest.weights[index];
-  if (table.rows < manifest.ngram->rows_used()) {
-    return BadFile("the n-gram table has %d rows, but the model addresses %d", table.rows,
+  const int64_t rows = manifest.sharded_table ? manifest.sharded_table->rows() : table.rows;
+  if (rows < manifest.ngram->rows_used()) {
+    return BadFile("the n-gram table has %d rows, but the model addresses %d", rows,
                    manifest.ngram->rows_used());
   }
   const auto key = [&](const char* name) {
@@ -129,7 +130,37 @@ absl::Status ReadNGramHash(Manifest& manifest) {
   return absl::OkStatus();
 }
 
+// A checkpoint keeps in tensors what a GGUF has in its metadata.
+absl::Status CopyNGramConstants(Container& container) {
+  Metadata& metadata = container.metadata;
+  if (!metadata.Integer(metadata.ModelKey("ple.eos_token_id"))) return absl::OkStatus();
+  std::map<std::string_view, Value> found;
+  for (const auto& [suffix, key] : {std::pair(".layer_multipliers", "ple.layer_multipliers"),
+                                    {".ngram_heads_vocab_sizes", "ple.head_vocab_sizes"},
+                                    {".ngram_heads_offsets", "ple.head_offsets"}}) {
+    for (const Tensor& tensor : container.tensors) {
+      if (!tensor.name.ends_with(suffix) || tensor.type->name != "I64" ||
+          tensor.extent.bytes > kPageBytes)
+        continue;
+      TIERLINE_ASSIGN(const auto bytes, container.ReadAll(tensor));
+      std::vector<int64_t> values(bytes.size() / 8);
+      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = LoadAs<int64_t>(bytes.data(), i);
+      // Tables in several layers have no one row function.
+      if (!found.emplace(key, Value::Integers(values, ValueType::kI64)).second)
+        return absl::OkStatus();
+    }
+  }
+  if (found.size() < 3) return absl::OkStatus();
+  const int64_t order = std::ssize(found["ple.layer_multipliers"].integers);
+  found["ple.ngram_size"] = Value::Integer(order);
+  found["ple.heads_per_ngram"] = Value::Integer(std::ssize(found["ple.head_offsets"].integers) /
+                                                std::max<int64_t>(order - 1, 1));
+  for (auto& [key, value] : found) metadata.values[metadata.ModelKey(key)] = std::move(value);
+  return absl::OkStatus();
+}
+
 absl::Status Fill(Container& container, Manifest& manifest) {
+  TIERLINE_TRY(CopyNGramConstants(container));
   TIERLINE_TRY(CheckCodecVersions(container.metadata));
   TIERLINE_ASSIGN(manifest.weights, AssembleWeights(container));
   TIERLINE_TRY(AttachTables(container, manifest));
@@ -149,6 +180,9 @@ absl::Status Fill(Container& container, Manifest& manifest) {
     manifest.experts_used = static_cast<int>(used);
   }
   manifest.tied_head = manifest.FirstOf(WeightClass::kHead) < 0;
+  TIERLINE_ASSIGN(manifest.sharded_table, ShardedTable::Find(manifest.weights));
+  if (manifest.sharded_table)
+    manifest.weight_by_name.emplace(manifest.sharded_table->name, manifest.TableId());
   return ReadNGramHash(manifest);
 }
 
@@ -195,6 +229,10 @@ int Manifest::FirstOf(WeightClass kind) const {
   return found == weights.end() ? -1 : static_cast<int>(found - weights.begin());
 }
 
+int Manifest::TableId() const {
+  return sharded_table ? static_cast<int>(weights.size()) : FirstOf(WeightClass::kTable);
+}
+
 bool Manifest::IsDense(const Weight& weight) const {
   return weight.kind() == WeightClass::kEmbedding
              ? tied_head
@@ -212,7 +250,8 @@ PerClass<ClassTotals> Manifest::Totals() const {
       total.bytes_per_token += weight.file_bytes;
     } else if (weight.kind() == WeightClass::kExpert) {
       total.bytes_per_token += weight.file_bytes * experts_used / weight.count();
-    } else {
+    } else if (weight.kind() != WeightClass::kTable || !sharded_table ||
+               total.bytes_per_token == 0) {
       const bool hashed = weight.kind() == WeightClass::kTable && ngram;
       total.bytes_per_token +=
           weight.file_bytes / weight.rows * (hashed ? ngram->rows_per_token() : 1);

@@ -11,6 +11,7 @@
 
 #include "io/container.h"
 #include "io/ngram.h"
+#include "io/sharded_table.h"
 #include "io/weight.h"
 
 namespace tierline {
@@ -33,9 +34,14 @@ struct Manifest {
                                        const std::filesystem::path& table_path = {});
   static absl::StatusOr<Manifest> FromContainer(Container container);
 
-  // The index of a weight, or -1.
+  // The index of a weight, or -1. A sharded table as a whole comes after the last weight.
   int Find(std::string_view name) const;
   int FirstOf(WeightClass kind) const;
+  int TableId() const;
+  // Null unless the id is that of a sharded table as a whole.
+  const ShardedTable* ShardsOf(int id) const {
+    return sharded_table && id == std::ssize(weights) ? &*sharded_table : nullptr;
+  }
 
   // Whether a token multiplies by all of the weight, rather than picking rows or experts from it.
   bool IsDense(const Weight& weight) const;
@@ -52,6 +58,7 @@ struct Manifest {
   int experts_used = 0;    // By one token in one layer; 0 if the model does not say.
   bool tied_head = false;  // The embedding is also the head.
   std::optional<NGramHash> ngram;
+  std::optional<ShardedTable> sharded_table;
 
   // What the weights' `tables` and `input_rotation` point into.
   std::vector<std::vector<uint8_t>> codec_tables;

@@ -15,8 +15,10 @@ constexpr int kMaxFruitlessTries = 16;
 
 }  // namespace
 
-ReadQueue::ReadQueue(const Files& files, std::unique_ptr<Reader> reader)
-    : files_(files), reader_(std::move(reader)) {
+ReadQueue::ReadQueue(const Files& files, std::unique_ptr<Reader> reader, Timeline* timeline)
+    : files_(files),
+      reader_(std::move(reader)),
+      timeline_(timeline != nullptr && timeline->on() ? timeline : nullptr) {
   for (int tag = 0; tag < kMaxReadsInFlight; ++tag) free_tags_.push_back(tag);
   batch_.reserve(kMaxReadsInFlight);
   refused_.reserve(kMaxReadsInFlight);
@@ -28,6 +30,7 @@ void ReadQueue::Submit(std::span<const ReadRequest> requests, Priority priority)
   const absl::MutexLock lock(&mutex_);
   for (const ReadRequest& request : requests) {
     const Extent& extent = request.extent;
+    if (request.group->pending_ == 0) request.group->status_ = absl::OkStatus();
     const int64_t needed = extent.lead() + extent.bytes;
     for (int64_t done = 0; done < needed; done += kChunkBytes) {
       (priority == Priority::kDemand ? demands_ : guesses_)
@@ -46,6 +49,15 @@ void ReadQueue::Promote(const ReadGroup& group) {
   std::ranges::copy_if(guesses_, std::back_inserter(demands_), belongs);
   std::erase_if(guesses_, belongs);
   Dispatch();
+}
+
+bool ReadQueue::Cancel(const ReadGroup& group) {
+  const absl::MutexLock lock(&mutex_);
+  const auto belongs = [&](const Chunk& chunk) { return chunk.group == &group; };
+  for (const Chunk& chunk : guesses_) {
+    if (belongs(chunk)) Finish(chunk, absl::CancelledError("the guess was wrong"));
+  }
+  return std::erase_if(guesses_, belongs) > 0;
 }
 
 void ReadQueue::Poll() {
@@ -99,6 +111,9 @@ void ReadQueue::Dispatch() {
       Chunk& chunk = in_flight_[tag] = queue.front();
       queue.pop_front();
       chunk.direct = chunk.file->direct();
+      if (timeline_ != nullptr)
+        chunk.event = {"drive", priority == Priority::kDemand ? "read" : "guess", Timeline::Now(),
+                       0, chunk.bytes()};
       bytes_in_flight_ += chunk.bytes();
       batch_.push_back({chunk.file->descriptor(), chunk.offset, chunk.bytes(), chunk.pages, tag});
     }
@@ -123,6 +138,7 @@ void ReadQueue::Settle(const ReadResult& ended) {
   Chunk chunk = in_flight_[ended.tag];
   free_tags_.push_back(ended.tag);
   bytes_in_flight_ -= chunk.bytes();
+  if (timeline_ != nullptr) timeline_->End(chunk.event);
   chunk.file->ForgetPages(chunk.offset, chunk.bytes());
   if (ended.result >= chunk.needed) return Finish(chunk, absl::OkStatus());
 

@@ -17,6 +17,7 @@
 #include "io/container.h"
 #include "io/reader.h"
 #include "io/sizes.h"
+#include "io/timeline.h"
 
 namespace tierline {
 
@@ -47,15 +48,17 @@ struct ReadRequest {
 // Thread-safe.
 class ReadQueue {
  public:
-  ReadQueue(const Files& files, std::unique_ptr<Reader> reader);
+  ReadQueue(const Files& files, std::unique_ptr<Reader> reader, Timeline* timeline = nullptr);
   ReadQueue(const ReadQueue&) = delete;
   ReadQueue& operator=(const ReadQueue&) = delete;
   ~ReadQueue() { CancelAll(); }
 
-  // A group's requests all come in one call.
+  // A group's requests all come in one call. It may be used again once it is done.
   void Submit(std::span<const ReadRequest> requests, Priority priority);
   // Makes what is left of a guess a demand.
   void Promote(const ReadGroup& group);
+  // Fails the reads of a guess that have not started. Returns whether there were any.
+  bool Cancel(const ReadGroup& group);
 
   void Poll();
   // `done` must become true through reads of this queue alone, and must not call the queue.
@@ -74,6 +77,7 @@ class ReadQueue {
     ReadGroup* group;
     bool direct = false;
     int fruitless_tries = 0;
+    Timeline::Event event = {};
 
     int64_t bytes() const { return RoundUp(needed, kPageBytes); }
   };
@@ -87,6 +91,7 @@ class ReadQueue {
 
   const Files& files_;
   const std::unique_ptr<Reader> reader_;
+  Timeline* const timeline_;
   std::atomic<int64_t> unfinished_ = 0;
 
   absl::Mutex mutex_;

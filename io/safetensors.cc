@@ -126,6 +126,11 @@ absl::Status AddConfig(const fs::path& path, Metadata& metadata) {
     metadata.values["general.architecture"] = Value::String(type->get<std::string>());
   }
   const Json& config = root.contains("text_config") ? root.at("text_config") : root;
+  if (const auto end = config.find("eos_token_id"); end != config.end()) {
+    const Json& id = end->is_array() && !end->empty() ? end->front() : *end;
+    if (id.is_number_unsigned())
+      metadata.values[metadata.ModelKey("ple.eos_token_id")] = Value::Integer(id.get<int64_t>());
+  }
   const auto used = config.find("num_experts_per_tok");
   if (used == config.end() || used->is_null()) return absl::OkStatus();
   if (!used->is_number_unsigned())

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "io/container.h"
+#include "io/safetensors_writer.h"
 #include "io/sizes.h"
 #include "io/weight.h"
 
@@ -53,6 +54,14 @@ absl::StatusOr<Trace> Trace::Read(const std::filesystem::path& path) {
   auto trace = Parse(container);
   TIERLINE_TRY(WithContext(path.string(), trace.status()));
   return trace;
+}
+
+absl::Status Trace::Write(const std::filesystem::path& path) const {
+  const TensorToWrite tensor{"experts",
+                             "U16",
+                             {tokens, layers, top_k},
+                             std::as_bytes(std::span(chosen).first(tokens * layers * top_k))};
+  return WriteSafetensors(path, {&tensor, 1}, {{"n_experts", std::to_string(experts)}});
 }
 
 }  // namespace tierline

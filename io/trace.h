@@ -13,6 +13,7 @@ namespace tierline {
 struct Trace {
   // The format is in docs/formats.md.
   static absl::StatusOr<Trace> Read(const std::filesystem::path& path);
+  absl::Status Write(const std::filesystem::path& path) const;  // Without token ids.
 
   std::span<const uint16_t> Chosen(int64_t token, int layer) const {
     return std::span(chosen).subspan((token * layers + layer) * top_k, top_k);

@@ -15,8 +15,9 @@ namespace {
 // Beyond this many threads the memory bus is the limit, and the unpacked form only adds bytes.
 constexpr int kMostThreadsForUnpacking = 4;
 constexpr int64_t kPageTableShare = 512;
-constexpr int64_t kLibraryBytes = 4 * kMiB;  // oneTBB, hwloc, the reader and per-call lists.
-constexpr int64_t kStackBytes = 256 * kKiB;  // What a worker touches, not what it reserves.
+constexpr int64_t kLibraryBytes = 4 * kMiB;    // oneTBB, hwloc, the reader and per-call lists.
+constexpr int64_t kForecastBytes = 48 * kKiB;  // For a layer, beyond what its experts count for.
+constexpr int64_t kStackBytes = 256 * kKiB;    // What a worker touches, not what it reserves.
 
 // Spends the budget on one thing after another, most valuable first.
 class Planner {
@@ -50,6 +51,7 @@ class Planner {
     GrowMailbox();
     PlaceDense();
     PlaceExperts();
+    GrowTableCache();
     SizeCache();
     plan_.overhead_bytes += plan_.total_bytes() / kPageTableShare;
     return std::move(plan_);
@@ -131,6 +133,9 @@ class Planner {
       };
       largest_unit = std::max(largest_unit, bytes(BandRows(whole)));
       largest_row = std::max(largest_row, bytes(whole.codec->row_step));
+      if (IsTableRows(whole))
+        plan_.table_cache = {std::max(plan_.table_cache.row_bytes, whole.file_bytes / whole.rows),
+                             256, 64};
       widest = std::max(widest, whole.cols);
       one_token =
           std::max(one_token, 4 * (whole.cols + (whole.codec->may_be_padded ? whole.rows : 0)));
@@ -160,8 +165,16 @@ class Planner {
     const int64_t units = expert_count_ + plan_.row_cache_bytes / kPageBytes + 1024;
     plan_.overhead_bytes = manifest_.FootprintBytes() + kLibraryBytes + kMaxBufferedBytes +
                            plan_.request.threads * kStackBytes + units * Ledger::kBytesPerUnit;
+    const PlanRequest& request = plan_.request;
+    const int64_t timeline_bytes =
+        sizeof(Timeline::Event) + 2 * sizeof(gpu::Moment) * plan_.vram.gpus.size();
+    plan_.overhead_bytes +=
+        std::ssize(manifest_.expert_layers) * (kForecastBytes + 2 * request.trace_tokens * used) +
+        request.timeline_events * timeline_bytes;
     if (plan_.vram.gpus.empty()) return;
-    plan_.mailbox = {RoundUp(OneTokenBytes(manifest_), kPageBytes), plan_.vram.has_cache() ? 1 : 0};
+    const int64_t for_kv = request.kv_ram_bytes > 0 ? kMiB : 0;
+    plan_.mailbox = {RoundUp(std::max(OneTokenBytes(manifest_), for_kv), kPageBytes),
+                     plan_.vram.has_cache() ? 1 : 0};
     plan_.overhead_bytes += kSelfCheckBytes + expert_count_ * Ledger::kBytesPerUnit;
   }
 
@@ -224,6 +237,21 @@ class Planner {
     }
   }
 
+  // At best it holds the rows of a prompt of 8,192 tokens.
+  void GrowTableCache() {
+    bool needed = false;
+    for (int id = 0; id < weight_count(); ++id)
+      needed |= IsTableRows(weight(id)) && !IsResident(id);
+    if (!needed) return;
+    TableCachePlan& cache = plan_.table_cache;
+    const int64_t before = cache.total_bytes();
+    cache.rows +=
+        std::min<int64_t>(left_ / 64 / (cache.row_bytes + TableCachePlan::kIndexBytes), 1 << 17);
+    cache.buffers = std::min({cache.buffers + left_ / 16 / cache.buffer_bytes(), cache.rows / 4,
+                              int64_t{kMaxReadsInFlight}});
+    left_ -= cache.total_bytes() - before;
+  }
+
   // The cache gets what is left, but no more than it could fill. A lease is always served as the
   // file has it, so the unpacked weights count too.
   void SizeCache() {
@@ -258,6 +286,11 @@ absl::StatusOr<Plan> Plan::Make(const Manifest& manifest, const PlanRequest& req
   return Planner(manifest, request, std::move(vram)).Run();
 }
 
+bool IsTableRows(const Weight& weight) {
+  return weight.kind() == WeightClass::kTable && weight.codec->part_count() == 1 &&
+         weight.file_bytes / weight.rows <= 16 * kKiB;
+}
+
 int64_t MailboxPlan::moves(const VramPlan& vram) const {
   const int64_t of_expert = vram.largest_expert / gpu::kMostMoveBytes + 3 * kMaxParts;
   return std::max(wave_experts * of_expert + vram.most_experts,
@@ -275,7 +308,7 @@ int64_t MailboxPlan::bytes(const VramPlan& vram) const {
 int64_t Plan::total_bytes() const {
   return std::reduce(resident_bytes.begin(), resident_bytes.end()) + cache_bytes + stream_bytes +
          row_cache_bytes + scratch_bytes + request.threads * thread_scratch_bytes + overhead_bytes +
-         mailbox.bytes(vram);
+         mailbox.bytes(vram) + table_cache.total_bytes() + request.kv_ram_bytes;
 }
 
 }  // namespace tierline

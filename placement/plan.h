@@ -28,6 +28,24 @@ struct MailboxPlan {
   int64_t wave_experts = 0;  // Each of two buffers can stage this many.
 };
 
+// Rows of the n-gram table that come from the drive.
+struct TableCachePlan {
+  int64_t buffer_bytes() const { return RoundUp(row_bytes, kPageBytes) + kPageBytes; }
+  int64_t arena_bytes() const {
+    return RoundUp(buffers * buffer_bytes() + rows * row_bytes, kPageBytes);
+  }
+  int64_t total_bytes() const { return arena_bytes() + rows * kIndexBytes; }
+
+  static constexpr int64_t kIndexBytes =
+      96;  // For a row: its entry, in a map that grows, and its hint.
+  int64_t row_bytes = 0;
+  int64_t rows = 0;
+  int64_t buffers = 0;  // Reads in flight.
+};
+
+// Whether a weight's rows go through that cache.
+bool IsTableRows(const Weight& weight);
+
 struct Plan {
   // Refuses a budget that cannot work, and names the smallest that can.
   static absl::StatusOr<Plan> Make(const Manifest& manifest, const PlanRequest& request);
@@ -37,12 +55,13 @@ struct Plan {
   PlanRequest request;
   VramPlan vram;
   MailboxPlan mailbox;
+  TableCachePlan table_cache;
   std::vector<WeightPlan> weights;  // In RAM. Indexed like the manifest's.
   PerClass<int64_t> resident_bytes{};
   int64_t cache_bytes = 0;  // Experts, and whatever else is leased.
   // Bands of dense weights in transit; experts, if leases fill the cache.
   int64_t stream_bytes = 0;
-  int64_t row_cache_bytes = 0;       // Rows of the table and the embedding.
+  int64_t row_cache_bytes = 0;       // Rows of other weights.
   int64_t scratch_bytes = 0;         // An operation's intermediate values.
   int64_t thread_scratch_bytes = 0;  // For each thread.
   int64_t overhead_bytes = 0;        // Metadata, stacks, page tables, pages of buffered reads.

@@ -24,6 +24,10 @@ struct PlanRequest {
   std::vector<int64_t> vram_bytes;  // For each GPU. The first is the one that the host computes on.
   int64_t host_vram_bytes = 0;      // Of the first.
   bool reproducible = false;        // No budget may change which processor runs a class.
+  int64_t kv_ram_bytes = 0;
+  int64_t kv_vram_bytes = 0;  // Of the first GPU.
+  int64_t trace_tokens = 0;
+  int64_t timeline_events = 0;
 };
 
 // Dense classes in the order in which they get memory. Each is read whole by every token, so the

@@ -145,6 +145,7 @@ class VramPlanner {
     for (const auto& table : manifest_.codec_tables) tables += std::ssize(table);
     for (size_t gpu = 0; gpu < left_.size(); ++gpu) {
       GpuPlan& own = plan_.gpus[gpu];
+      if (gpu == 0) own.kv_bytes = request_.kv_vram_bytes / kPageBytes * kPageBytes;
       own.resident_bytes += RoundUp(tables, kPageBytes);
       own.scratch_bytes = std::max(RoundUp(OneTokenBytes(manifest_), kPageBytes), kSelfCheckBytes);
       const int64_t least = own.slab_bytes() + least_cache_bytes() + kDriverBytes +

@@ -13,12 +13,13 @@ namespace tierline {
 inline constexpr int64_t kSelfCheckBytes = 8 << 20;
 
 struct GpuPlan {
-  int64_t slab_bytes() const { return resident_bytes + scratch_bytes + cache_bytes; }
+  int64_t slab_bytes() const { return resident_bytes + scratch_bytes + cache_bytes + kv_bytes; }
   // With what the driver takes for the kernels, and its rounding.
   int64_t total_bytes() const;
 
   int64_t resident_bytes = 0;  // Weights, codec tables and directories of experts.
   int64_t scratch_bytes = 0;
+  int64_t kv_bytes = 0;
   int64_t cache_bytes = 0;  // Zero if all its experts are resident.
 };
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 namespace tierline {
 
@@ -36,9 +37,15 @@ class EvictionPolicy {
 
   virtual void Admitted(Slot slot, const UnitKey& unit, int64_t bytes) = 0;
   virtual void Used(Slot slot) = 0;
+  virtual void Released(Slot /*slot*/) {}  // By its last pin.
   virtual void Removed(Slot slot) = 0;
   // Offers slots, the least valuable first, and returns the first that may go.
   virtual std::optional<Slot> Victim(absl::FunctionRef<bool(Slot)> may_go) = 0;
+
+  // The choices of `tokens` tokens in a layer, before any of them is pinned.
+  virtual void Routed(int /*layer*/, std::span<const int32_t> /*experts*/, int64_t /*tokens*/) {}
+  // The unit was read for its layer's next run.
+  virtual void Expected(Slot /*slot*/) {}
 };
 
 std::unique_ptr<EvictionPolicy> MakeLru();

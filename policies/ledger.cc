@@ -12,13 +12,14 @@ std::optional<Slot> Ledger::Find(const UnitKey& unit) const {
   return found == slots_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<Slot> Ledger::Admit(const UnitKey& unit, int64_t bytes) {
+std::optional<Slot> Ledger::Admit(const UnitKey& unit, int64_t bytes,
+                                  absl::FunctionRef<bool(Slot)> may_evict) {
   if (pinned_bytes_ + bytes > capacity_) return std::nullopt;
   std::optional<Range> range;
   while (!(range = space_.Allocate(bytes))) {
     auto victim = VictimOfSize(bytes);
     if (!victim) victim = Victim();
-    if (!victim) return std::nullopt;
+    if (!victim || !may_evict(*victim)) return std::nullopt;
     Evict(*victim);
   }
 
@@ -46,15 +47,15 @@ void Ledger::Unpin(Slot slot) {
   Entry& entry = entries_[slot];
   if (--entry.pins > 0) return;
   pinned_bytes_ -= entry.range.bytes;
-  if (entry.forgotten) Remove(slot);
+  entry.forgotten ? Remove(slot) : policy_->Released(slot);
 }
 
 void Ledger::Forget(Slot slot) {
   if (!std::exchange(entries_[slot].forgotten, true)) slots_.erase(entries_[slot].unit);
 }
 
-void Ledger::EvictAllUnpinned() {
-  while (const auto victim = Victim()) Evict(*victim);
+void Ledger::EvictDownTo(int64_t bytes) {
+  for (std::optional<Slot> victim; used_bytes_ > bytes && (victim = Victim());) Evict(*victim);
 }
 
 std::optional<Slot> Ledger::Victim() {

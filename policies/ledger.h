@@ -23,15 +23,22 @@ class Ledger {
 
   std::optional<Slot> Find(const UnitKey& unit) const;
   // Places a unit that is absent, evicting as needed, and returns it with one pin.
-  std::optional<Slot> Admit(const UnitKey& unit, int64_t bytes);
+  std::optional<Slot> Admit(const UnitKey& unit, int64_t bytes) {
+    return Admit(unit, bytes, [](Slot) { return true; });
+  }
+  // Gives up at the first victim that `may_evict` spares.
+  std::optional<Slot> Admit(const UnitKey& unit, int64_t bytes,
+                            absl::FunctionRef<bool(Slot)> may_evict);
   // Counts as a use.
   void Pin(Slot slot);
   void Unpin(Slot slot);
   // The unit is no longer found, and its room is freed with its last pin. The slot must be pinned.
   void Forget(Slot slot);
-  void EvictAllUnpinned();
+  // As far as pins allow.
+  void EvictDownTo(int64_t bytes);
 
-  bool HasHoleFor(int64_t bytes) const { return space_.largest_hole() >= bytes; }
+  EvictionPolicy& policy() { return *policy_; }
+
   Range RangeOf(Slot slot) const { return entries_[slot].range; }
   int64_t used_bytes() const { return used_bytes_; }
   int64_t pinned_bytes() const { return pinned_bytes_; }

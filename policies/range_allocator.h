@@ -23,9 +23,6 @@ class RangeAllocator {
 
   std::optional<Range> Allocate(int64_t bytes);
   void Free(Range range);
-  int64_t largest_hole() const {
-    return holes_by_size_.empty() ? 0 : holes_by_size_.rbegin()->first;
-  }
 
  private:
   void AddHole(Range hole);

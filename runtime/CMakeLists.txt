@@ -1,5 +1,6 @@
 add_library(
   tierline_runtime STATIC
+  api_call.cc
   c_api.cc
   device.cc
   executor.cc
@@ -10,6 +11,7 @@ add_library(
   gpu/expert_waves.cc
   gpu/gpu_calls.cc
   gpu/gpu_tier.cc
+  gpu/gpu_timeline.cc
   gpu/host_steps.cc
   gpu/launcher.cc
   gpu/mailbox.cc
@@ -17,12 +19,20 @@ add_library(
   gpu/self_check.cc
   gpu/vram_cache.cc
   gpu/workbench.cc
+  kv/c_api.cc
+  kv/pages.cc
+  kv/parking.cc
+  kv/store.cc
+  kv/tier.cc
   lease.cc
+  lookahead.cc
   matmul.cc
   model.cc
   options.cc
   product_list.cc
+  routing_log.cc
   rows.cc
+  table_cache.cc
   team.cc
   unit_cache.cc
   unit_stream.cc

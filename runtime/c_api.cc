@@ -1,65 +1,30 @@
-// The C API: checks pointers and counts, and turns statuses and exceptions into errors.
-#include <new>
-
+// The C API of models and their weights.
+#include "runtime/api_call.h"
 #include "runtime/gpu/gpu_tier.h"
-#include "runtime/handles.h"
+#include "runtime/kv/tier.h"
 #include "runtime/operations.h"
 
 using tierline::BadArgument;
+using tierline::Call;
 
 namespace {
 
-// Keeps every product of a count and a width far from overflow.
-constexpr int64_t kMaxCount = int64_t{1} << 31;
-
-// For when there is no memory to make an error in. Never changed, and never freed.
-const tierline_error kNoMemory{TIERLINE_OVER_BUDGET, "out of memory"};
-
-tierline_code CodeOf(const absl::Status& status) {
-  switch (status.code()) {
-    case absl::StatusCode::kInvalidArgument:
-      return TIERLINE_BAD_ARGUMENT;
-    case absl::StatusCode::kDataLoss:
-      return TIERLINE_BAD_FILE;
-    case absl::StatusCode::kUnimplemented:
-      return TIERLINE_UNSUPPORTED;
-    case absl::StatusCode::kResourceExhausted:
-      return TIERLINE_OVER_BUDGET;
-    case absl::StatusCode::kUnavailable:
-      return TIERLINE_BUSY;
-    default:
-      return TIERLINE_SYSTEM;
-  }
-}
-
-struct Array {
-  const void* data;
-  int64_t count = 1;
+struct Holdings {
+  const tierline::ClassCounters& counters;
+  int64_t ram_bytes = 0;
+  int64_t unpacked_bytes = 0;
+  int64_t vram_bytes = 0;
 };
 
-absl::Status CheckArrays(std::initializer_list<Array> arrays) {
-  for (const Array& array : arrays) {
-    if (array.count < 0 || array.count > kMaxCount)
-      return BadArgument("a count of %d is out of range", array.count);
-    if (array.data == nullptr && array.count > 0)
-      return BadArgument("a pointer that the call needs is null");
+Holdings HoldingsOf(const tierline::Model& model, int32_t weight_class) {
+  if (weight_class == TIERLINE_KV) {
+    tierline::KvStore* store = model.kv->store();
+    const auto [ram, vram] = store != nullptr ? store->UsedBytes() : std::pair<int64_t, int64_t>();
+    return {model.kv->counters(), ram, 0, vram};
   }
-  return absl::OkStatus();
-}
-
-tierline_error* Call(std::initializer_list<Array> arrays,
-                     absl::FunctionRef<absl::Status()> body) noexcept {
-  try {
-    absl::Status status = CheckArrays(arrays);
-    if (status.ok()) status = body();
-    return status.ok() ? nullptr
-                       : new tierline_error{CodeOf(status), std::string(status.message())};
-  } catch (const std::bad_alloc&) {
-    return const_cast<tierline_error*>(&kNoMemory);
-  } catch (const std::exception& error) {
-    // The standard library and oneTBB throw when they cannot start a thread or list a folder.
-    return new (std::nothrow) tierline_error{TIERLINE_SYSTEM, error.what()};
-  }
+  const tierline::WeightClass kind = tierline::kAllClasses[weight_class];
+  return {model.store->counters()[kind], model.plan.resident_bytes[kind],
+          model.store->unpacked_bytes()[kind], model.plan.vram.resident_bytes[kind]};
 }
 
 absl::Status Grant(absl::StatusOr<tierline::Lease> granted, tierline_lease** lease) {
@@ -111,17 +76,17 @@ tierline_model::tierline_model(std::shared_ptr<tierline::Model> opened)
                        weight.codec->decode_row != nullptr ? 1 : 0,
                        static_cast<int32_t>(weight.place.role)});
   }
+  info.table = manifest.TableId();
+  if (const auto& table = manifest.sharded_table) {
+    tierline_weight_info whole = weights[table->shards[0]];
+    whole.name = table->name.c_str();
+    whole.bytes = whole.bytes / whole.rows * table->rows();
+    whole.rows = table->rows();
+    weights.push_back(whole);
+  }
 }
 
 const char* tierline_version() { return TIERLINE_VERSION; }
-
-tierline_code tierline_error_code(const tierline_error* error) { return error->code; }
-
-const char* tierline_error_message(const tierline_error* error) { return error->message.c_str(); }
-
-void tierline_error_free(tierline_error* error) {
-  if (error != &kNoMemory) delete error;
-}
 
 tierline_error* tierline_options_create(tierline_options** options) {
   return Call({{options}}, [&] {
@@ -164,8 +129,8 @@ tierline_error* tierline_open(const char* path, const tierline_options* options,
 void tierline_close(tierline_model* model) { delete model; }
 
 const char* tierline_class_name(int32_t weight_class) {
-  const bool known = weight_class >= 0 && weight_class < std::ssize(tierline::kAllClasses);
-  return known ? ClassName(tierline::kAllClasses[weight_class]).data() : nullptr;
+  if (weight_class < 0 || weight_class > TIERLINE_KV) return nullptr;
+  return weight_class == TIERLINE_KV ? "kv" : ClassName(tierline::kAllClasses[weight_class]).data();
 }
 
 const tierline_model_info* tierline_describe(const tierline_model* model) {
@@ -173,8 +138,9 @@ const tierline_model_info* tierline_describe(const tierline_model* model) {
 }
 
 const tierline_weight_info* tierline_describe_weight(const tierline_model* model, int32_t weight) {
-  return model != nullptr && weight >= 0 && weight < model->info.weights ? &model->weights[weight]
-                                                                         : nullptr;
+  return model != nullptr && weight >= 0 && weight < std::ssize(model->weights)
+             ? &model->weights[weight]
+             : nullptr;
 }
 
 int32_t tierline_find_weight(const tierline_model* model, const char* name) {
@@ -183,22 +149,24 @@ int32_t tierline_find_weight(const tierline_model* model, const char* name) {
 
 int64_t tierline_count(const tierline_model* model, int32_t weight_class, int32_t counter) {
   if (model == nullptr || tierline_class_name(weight_class) == nullptr) return -1;
-  const tierline::WeightClass kind = tierline::kAllClasses[weight_class];
-  tierline::WeightStore& store = *model->model->store;
-  const tierline::ClassCounters& counters = store.counters()[kind];
-  const std::array<int64_t, 13> values = {store.plan.resident_bytes[kind],
-                                          store.unpacked_bytes()[kind],
+  const auto [counters, ram, unpacked, vram] = HoldingsOf(*model->model, weight_class);
+  const std::array<int64_t, 17> values = {ram,
+                                          unpacked,
                                           counters.read_bytes,
                                           counters.hits,
                                           counters.misses,
                                           counters.evictions,
                                           counters.stall_nanoseconds,
-                                          store.plan.vram.resident_bytes[kind],
+                                          vram,
                                           counters.vram_hits,
                                           counters.uploads,
                                           counters.cpu_runs,
                                           counters.upload_bytes,
-                                          counters.vram_evictions};
+                                          counters.vram_evictions,
+                                          counters.guesses,
+                                          counters.guesses_used,
+                                          counters.guesses_wasted,
+                                          counters.written_bytes};
   return counter >= 0 && counter < std::ssize(values) ? values[counter] : -1;
 }
 
@@ -283,6 +251,46 @@ tierline_error* tierline_prefetch_experts(tierline_model* model, int32_t layer,
                                           const int32_t* experts, int64_t count) {
   return Call({{model}, {experts, count}},
               [&] { return PrefetchExperts(*model->model, layer, std::span(experts, count)); });
+}
+
+tierline_error* tierline_hint_router_input(tierline_model* model, int32_t layer, const float* x,
+                                           int64_t tokens, int64_t width) {
+  return Call({{model}, {x, tokens}},
+              [&] { return model->model->lookahead->HintRouterInput(layer, x, tokens, width); });
+}
+
+tierline_error* tierline_save_trace(tierline_model* model, const char* path) {
+  return Call({{model}, {path}}, [&] {
+    TIERLINE_TRY(model->model->CheckMayReplace(path));
+    return model->model->routing_log->SaveTrace(path);
+  });
+}
+
+tierline_error* tierline_save_hot_set(tierline_model* model, const char* path) {
+  return Call({{model}, {path}}, [&] {
+    TIERLINE_TRY(model->model->CheckMayReplace(path));
+    TIERLINE_ASSIGN(const uint64_t fingerprint, model->model->Fingerprint());
+    return model->model->routing_log->SaveHotSet(path, fingerprint);
+  });
+}
+
+tierline_error* tierline_warm_start(tierline_model* model, const char* path) {
+  return Call({{model}, {path}}, [&] {
+    TIERLINE_ASSIGN(const uint64_t fingerprint, model->model->Fingerprint());
+    const absl::MutexLock turn(&model->model->turn);
+    return model->model->routing_log->WarmStart(path, fingerprint);
+  });
+}
+
+tierline_error* tierline_save_timeline(tierline_model* model, const char* path) {
+  return Call({{model}, {path}}, [&] {
+    tierline::Model& opened = *model->model;
+    if (!opened.timeline().on())
+      return BadArgument("no timeline was kept; open the model with timeline-events");
+    TIERLINE_TRY(opened.CheckMayReplace(path));
+    if (opened.gpus != nullptr) TIERLINE_TRY(opened.gpus->CollectTimeline());
+    return opened.timeline().Save(path);
+  });
 }
 
 tierline_error* tierline_lease_experts(tierline_model* model, int32_t layer, const int32_t* experts,

@@ -19,6 +19,10 @@ struct ClassCounters {
   std::atomic<int64_t> upload_bytes = 0;
   std::atomic<int64_t> vram_evictions = 0;
   std::atomic<int64_t> cpu_runs = 0;
+  std::atomic<int64_t> guesses = 0;
+  std::atomic<int64_t> guesses_used = 0;
+  std::atomic<int64_t> guesses_wasted = 0;
+  std::atomic<int64_t> written_bytes = 0;
 };
 
 using Counters = PerClass<ClassCounters>;

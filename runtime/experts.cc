@@ -110,9 +110,20 @@ absl::Status Experts(Model& model, const ExpertsCall& call, std::optional<Stream
 }
 
 absl::Status CpuExperts(Model& model, const ExpertsCall& call) {
+  const std::span routing(call.experts, call.tokens * call.top_k);
+  model.routing_log->Add(call.layer, routing, call.tokens);
+  if (!model.store->CachesLayer(call.layer)) return ComputeExperts(model, call);
+  model.lookahead->Routed(call.layer, routing, call.tokens);
+  TIERLINE_TRY(ComputeExperts(model, call));
+  model.lookahead->GuessNext();
+  return absl::OkStatus();
+}
+
+absl::Status ComputeExperts(Model& model, const ExpertsCall& call) {
   const ExpertRoles& roles = *model.roles.at(call.layer);
   const int64_t slots = call.tokens * call.top_k;
   const absl::MutexLock turn(&model.turn);
+  const Timeline::Span span(model.timeline(), "CPU", "experts", call.layer);
   Scratch scratch(model.scratch);
   const int64_t pairs_that_fit =
       std::clamp<int64_t>(scratch.left() / 2 / ExpertPass::PairBytes(roles), 1, kMostPassPairs);
@@ -136,9 +147,7 @@ absl::Status CpuExperts(Model& model, const ExpertsCall& call) {
 
 absl::Status PrefetchExperts(Model& model, int layer, std::span<const int32_t> experts) {
   TIERLINE_TRY(model.Layer(layer, experts).status());
-  const int any_weight = model.manifest.expert_layers.at(layer).weights[0];
-  if (model.store->HoldsLayer(layer, false) || model.plan.vram.resident[any_weight])
-    return absl::OkStatus();
+  if (!model.store->CachesLayer(layer)) return absl::OkStatus();
   std::vector<UnitKey> units = DistinctExperts(layer, experts);
   if (model.gpus != nullptr) model.gpus->steps().DropCached(units);
   model.store->cache().Prefetch(units);

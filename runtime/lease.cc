@@ -10,7 +10,14 @@ absl::StatusOr<Lease> Lease::OfExperts(std::shared_ptr<Model> model, int layer,
                                        std::span<const int32_t> experts, absl::Duration timeout) {
   TIERLINE_TRY(model->Layer(layer, experts).status());
   const bool resident = model->store->HoldsLayer(layer, true);
-  return Of(std::move(model), DistinctExperts(layer, experts), resident, timeout);
+  const int64_t tokens =
+      CeilDiv(std::ssize(experts),
+              model->manifest.experts_used > 0 ? model->manifest.experts_used : INT32_MAX);
+  if (tokens > 0) model->routing_log->Add(layer, experts, tokens);
+  if (tokens > 0 && !resident) model->lookahead->Routed(layer, experts, tokens);
+  auto lease = Of(model, DistinctExperts(layer, experts), resident, timeout);
+  if (lease.ok() && !resident) model->lookahead->GuessNext();
+  return lease;
 }
 
 absl::StatusOr<Lease> Lease::OfRows(std::shared_ptr<Model> model, int weight, int64_t first_row,

@@ -186,6 +186,8 @@ absl::Status CpuMatmul(Model& model, std::span<const tierline_product> products,
                        int64_t tokens, int64_t cols) {
   if (products.empty()) return absl::OkStatus();
   const absl::MutexLock turn(&model.turn);
+  const Timeline::Span span(model.timeline(), "CPU", "matmul",
+                            model.manifest.weights[products[0].weight].place.layer);
   model.store->queue().Poll();
   return RunInChunks(model, products, x, tokens, cols);
 }

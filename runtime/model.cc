@@ -1,8 +1,10 @@
 #include "runtime/model.h"
 
+#include "io/fingerprint.h"
 #include "io/sizes.h"
 #include "runtime/gpu/gpu_tier.h"
 #include "runtime/gpu/open_gpus.h"
+#include "runtime/kv/tier.h"
 
 namespace tierline {
 
@@ -45,6 +47,9 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   }
   TIERLINE_ASSIGN(model->store,
                   WeightStore::Load(model->manifest, plan, std::move(seams.reader), device));
+  model->lookahead = std::make_unique<Lookahead>(*model, options.prediction);
+  model->routing_log = std::make_unique<RoutingLog>(*model->store, request.trace_tokens);
+  TIERLINE_ASSIGN(model->kv, KvTier::Make(*model, device, options.kv_folder, options.io));
   if (!opened.gpus.empty()) {
     TIERLINE_ASSIGN(model->gpus,
                     GpuTier::Open(*model, std::move(opened.gpus), seams.on_vram_freed));
@@ -53,12 +58,35 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   return model;
 }
 
+absl::Status Model::CheckMayReplace(const std::filesystem::path& path) const {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  if (!fs::exists(path, absent)) return absl::OkStatus();
+  if (!fs::is_regular_file(path, absent))
+    return BadArgument("%s is not a regular file", path.string());
+  for (const auto& file : manifest.files) {
+    if (fs::equivalent(path, absl::StrFormat("/proc/self/fd/%d", file->descriptor()), absent))
+      return BadArgument("%s is the model itself, and will not be replaced", path.string());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> Model::Fingerprint() {
+  if (known_fingerprint == 0) {
+    TIERLINE_ASSIGN(known_fingerprint, tierline::Fingerprint(manifest));
+  }
+  return known_fingerprint.load();
+}
+
 absl::Status Model::CheckHasGpu() const {
   return gpus != nullptr ? absl::OkStatus()
                          : BadArgument("the model uses no GPU; open it with a VRAM budget");
 }
 
 absl::StatusOr<const Weight*> Model::SingleMatrix(int weight) const {
+  if (const ShardedTable* table = manifest.ShardsOf(weight))
+    return BadArgument("'%s' is in shards; ask for its rows, or name a shard",
+                       Printable(table->name));
   if (weight < 0 || weight >= std::ssize(manifest.weights)) {
     return BadArgument("there is no weight %d; the model has %d", weight, manifest.weights.size());
   }

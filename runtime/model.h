@@ -9,7 +9,9 @@
 #include "placement/expert_roles.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/gpu/vram_cache.h"
+#include "runtime/lookahead.h"
 #include "runtime/options.h"
+#include "runtime/routing_log.h"
 #include "runtime/scratch.h"
 #include "runtime/team.h"
 #include "runtime/weight_store.h"
@@ -24,6 +26,7 @@ struct Seams {
 };
 
 class GpuTier;
+class KvTier;
 
 struct Model {
   static absl::StatusOr<std::unique_ptr<Model>> Open(const std::filesystem::path& path,
@@ -35,6 +38,10 @@ struct Model {
   ~Model();
 
   absl::Status CheckHasGpu() const;
+  // Refuses a path that leads to one of the model's files, or to anything but a file.
+  absl::Status CheckMayReplace(const std::filesystem::path& path) const;
+  absl::StatusOr<uint64_t> Fingerprint();
+  Timeline& timeline() const { return store->timeline(); }
   // Each checks an id that came from the host.
   absl::StatusOr<const Weight*> SingleMatrix(int weight) const;
   absl::StatusOr<const ExpertLayer*> Layer(int layer, std::span<const int32_t> experts) const;
@@ -43,6 +50,10 @@ struct Model {
   std::map<int, absl::StatusOr<ExpertRoles>> roles;  // By layer.
   Plan plan;
   std::unique_ptr<WeightStore> store;
+  std::unique_ptr<Lookahead> lookahead;
+  std::unique_ptr<RoutingLog> routing_log;
+  std::unique_ptr<KvTier> kv;
+  std::atomic<uint64_t> known_fingerprint = 0;
 
   // An operation holds `turn` while it uses the team, the scratch arena or the stream cache.
   absl::Mutex turn;

@@ -44,7 +44,8 @@ absl::Status NGramRows(const Model& model, std::span<const int32_t> tokens, int6
 // These take checked arguments.
 absl::Status CpuMatmul(Model& model, std::span<const tierline_product> products, const float* x,
                        int64_t tokens, int64_t cols);
-// Without weights, a slot whose id is -1 is left as it is.
 absl::Status CpuExperts(Model& model, const ExpertsCall& call);
+// The same, without learning from the routing. Without weights, a slot whose id is -1 is skipped.
+absl::Status ComputeExperts(Model& model, const ExpertsCall& call);
 
 }  // namespace tierline

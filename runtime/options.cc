@@ -29,6 +29,22 @@ absl::Status Choose(std::string_view what, std::string_view typed, const Choices
   return BadArgument("%s must be one of %s, not '%s'", what, names, Printable(typed));
 }
 
+template <class T>
+absl::Status SetSize(std::string_view key, std::string_view value, T& size) {
+  const auto bytes = ParseSize(value);
+  if (bytes.ok()) size = *bytes;
+  return WithContext(key, bytes.status());
+}
+
+template <class T>
+absl::Status SetCount(std::string_view key, std::string_view value, int least, int most, T& count) {
+  int parsed = 0;
+  if (!absl::SimpleAtoi(std::string(value), &parsed) || parsed < least || parsed > most)
+    return BadArgument("%s must be from %d to %d, not '%s'", key, least, most, Printable(value));
+  count = parsed;
+  return absl::OkStatus();
+}
+
 absl::Status SetPin(std::string_view value, PerClass<std::optional<Tier>>& pinned) {
   const size_t equals = value.find('=');
   if (equals == std::string_view::npos)
@@ -70,27 +86,21 @@ absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
 }  // namespace
 
 absl::Status Options::Set(std::string_view key, std::string_view value) {
+  const Choices<bool> switches = {{"yes", true},  {"no", false},  {"on", true},
+                                  {"off", false}, {"true", true}, {"false", false}};
+  if (key == "ram") return SetSize(key, value, ram_bytes);
+  if (key == "host-ram") return SetSize(key, value, host_bytes);
+  if (key == "kv-ram") return SetSize(key, value, kv_ram_bytes);
   if (key == "vram") return WithContext(key, SetVram(value, vram_bytes));
-  if (key == "reproducible")
-    return Choose(key, value, {{"yes", true}, {"no", false}, {"true", true}, {"false", false}}, reproducible);
-  if (key == "ram" || key == "host-ram" || key == "host-vram") {
-    const auto bytes = ParseSize(value);
-    if (bytes.ok())
-      (key == "ram"        ? ram_bytes.emplace()
-       : key == "host-ram" ? host_bytes
-                           : host_vram_bytes) = *bytes;
-    return WithContext(key, bytes.status());
-  }
-  if (key == "threads") {
-    int count = 0;
-    if (!absl::SimpleAtoi(std::string(value), &count) || count < 1 || count > kMaxThreads) {
-      return BadArgument("threads must be from 1 to %d, not '%s'", kMaxThreads, Printable(value));
-    }
-    threads = count;
-    return absl::OkStatus();
-  }
-  if (key == "table") {
-    table_path = value;
+  if (key == "host-vram") return SetSize(key, value, host_vram_bytes);
+  if (key == "kv-vram") return SetSize(key, value, kv_vram_bytes);
+  if (key == "reproducible") return Choose(key, value, switches, reproducible);
+  if (key == "prediction") return Choose(key, value, switches, prediction);
+  if (key == "threads") return SetCount(key, value, 1, kMaxThreads, threads);
+  if (key == "record-tokens") return SetCount(key, value, 0, 1 << 20, trace_tokens);
+  if (key == "timeline-events") return SetCount(key, value, 0, 1 << 26, timeline_events);
+  if (key == "table" || key == "kv-folder") {
+    (key == "table" ? table_path : kv_folder) = value;
     return absl::OkStatus();
   }
   if (key == "activations") return Choose(key, value, {{"int8", false}, {"exact", true}}, exact);
@@ -111,8 +121,9 @@ absl::Status Options::Set(std::string_view key, std::string_view value) {
   if (key == "pin") return SetPin(value, pinned);
   if (key == "isa") return SetIsa(value, isa);
   return BadArgument(
-      "unknown option '%s'; the options are ram, host-ram, vram, host-vram, reproducible, threads, "
-      "activations, form, pin, table, io and isa",
+      "unknown option '%s'; the options are ram, host-ram, vram, host-vram, kv-ram, kv-vram, "
+      "kv-folder, reproducible, prediction, threads, activations, form, pin, table, io, isa, "
+      "record-tokens and timeline-events",
       Printable(key));
 }
 
@@ -124,7 +135,11 @@ PlanRequest Options::RequestFor(const Machine& machine) const {
           .form = form,
           .pinned = pinned,
           .host_vram_bytes = host_vram_bytes,
-          .reproducible = reproducible};
+          .reproducible = reproducible,
+          .kv_ram_bytes = kv_ram_bytes,
+          .kv_vram_bytes = kv_vram_bytes,
+          .trace_tokens = trace_tokens,
+          .timeline_events = timeline_events};
 }
 
 }  // namespace tierline

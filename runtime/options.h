@@ -30,6 +30,12 @@ struct Options {
   std::optional<Isa> isa;
   FormChoice form = FormChoice::kAuto;
   PerClass<std::optional<Tier>> pinned{};
+  bool prediction = true;
+  int64_t kv_ram_bytes = 0;
+  int64_t kv_vram_bytes = 0;
+  std::string kv_folder;
+  int64_t trace_tokens = 0;
+  int64_t timeline_events = 0;
   std::string table_path;
   IoMethod io = IoMethod::kAuto;
 };

@@ -11,9 +11,21 @@ void Unpin::operator()(const CachedUnit* unit) const {
   cache->Release(*unit);
 }
 
-UnitCache::UnitCache(const Context& context, Arena arena)
-    : context_(context), arena_(std::move(arena)), ledger_(arena_.size(), MakeLru()) {
-  ledger_.on_eviction = [this](const UnitKey& unit) { ++CountersOf(unit).evictions; };
+void Stall(ReadQueue& queue, ClassCounters& counters, Timeline& timeline,
+           absl::FunctionRef<bool()> done) {
+  if (done()) return;
+  const int64_t start = Timeline::Now();
+  queue.WaitUntil(done);
+  counters.stall_nanoseconds += Timeline::Now() - start;
+  timeline.End({"stall", "wait for the drive", start});
+}
+
+UnitCache::UnitCache(const Context& context, Arena arena, std::unique_ptr<EvictionPolicy> policy)
+    : context_(context), arena_(std::move(arena)), ledger_(arena_.size(), std::move(policy)) {
+  ledger_.on_eviction = [this](const UnitKey& unit) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    ++CountersOf(unit).evictions;
+    if (units_[*ledger_.Find(unit)]->guessed) ++CountersOf(unit).guesses_wasted;
+  };
 }
 
 ClassCounters& UnitCache::CountersOf(const UnitKey& unit) const {
@@ -76,7 +88,7 @@ absl::StatusOr<std::vector<Pin>> UnitCache::PinAll(std::span<const UnitKey> unit
       mutex_.Lock();
     } else if (ledger_.pinned_bytes() == 0) {
       // Only the lease's own units were in the way, by splitting the room.
-      ledger_.EvictAllUnpinned();
+      ledger_.EvictDownTo(0);
     } else if (unpinned_.WaitWithDeadline(&mutex_, deadline)) {
       return absl::UnavailableError(
           "other leases or a running operation hold the room that this lease needs");
@@ -105,27 +117,51 @@ bool UnitCache::TryPinAll(std::span<const UnitKey> units, std::vector<CachedUnit
   return false;
 }
 
-void UnitCache::StartEarly(std::span<const UnitKey> units, Priority priority) {
-  if (units.empty()) return;
+size_t UnitCache::StartEarly(std::span<const UnitKey> units, Priority priority, bool guessed,
+                             MayEvict may_evict) {
+  if (units.empty()) return 0;
   const absl::MutexLock lock(&mutex_);
   ReleaseEndedReads();
   int64_t bytes = 0;
-  for (const UnitKey& key : units) {
+  for (size_t i = 0; i < units.size(); ++i) {
     // A long list would evict its own start.
-    bytes += BytesOf(key);
+    bytes += BytesOf(units[i]);
     if (bytes > arena_.size() / 2) break;
-    if (const auto slot = ledger_.Find(key)) {
+    if (const auto slot = ledger_.Find(units[i])) {
+      ledger_.policy().Expected(*slot);
       ledger_.Pin(*slot);
       ledger_.Unpin(*slot);
       continue;
     }
-    CachedUnit* unit = Admit(key);
+    CachedUnit* unit = Admit(units[i], [&](Slot victim) { return may_evict(i, victim); });
     if (unit == nullptr) break;
-    unit->guessed = priority == Priority::kGuess;
-    unit->missed = !unit->guessed;
+    ledger_.policy().Expected(unit->slot);
+    unit->guessed = guessed;
+    unit->missed = !guessed;
+    if (guessed) ++CountersOf(units[i]).guesses;
     unattended_.push_back(unit);
   }
+  const size_t started = admitted_.size();
   StartReads(priority);
+  return started;
+}
+
+bool UnitCache::EndGuesses(std::span<const UnitKey> guesses, int layer,
+                           std::span<const int32_t> chosen) {
+  if (guesses.empty()) return false;
+  const absl::MutexLock lock(&mutex_);
+  ReleaseEndedReads();
+  bool late = false;
+  for (const UnitKey& key : guesses) {
+    const auto slot = ledger_.Find(key);
+    if (!slot || !units_[*slot]->guessed || units_[*slot]->reads.done()) continue;
+    late = true;
+    if (key.layer == layer && std::ranges::find(chosen, key.begin) != chosen.end()) continue;
+    if (!context_.queue.Cancel(units_[*slot]->reads)) continue;
+    ledger_.Forget(*slot);
+    ++CountersOf(key).guesses_wasted;
+  }
+  return late;
 }
 
 void UnitCache::FinishGuesses() {
@@ -150,13 +186,14 @@ CachedUnit* UnitCache::PinIfPresent(const UnitKey& key) {
     ledger_.Unpin(*slot);
     return nullptr;
   }
-  if (std::exchange(unit->guessed, false) && !unit->reads.done())
-    context_.queue.Promote(unit->reads);
+  if (!std::exchange(unit->guessed, false)) return unit;
+  ++CountersOf(key).guesses_used;
+  if (!unit->reads.done()) context_.queue.Promote(unit->reads);
   return unit;
 }
 
-CachedUnit* UnitCache::Admit(const UnitKey& key) {
-  const auto slot = ledger_.Admit(key, BytesOf(key));
+CachedUnit* UnitCache::Admit(const UnitKey& key, absl::FunctionRef<bool(Slot)> may_evict) {
+  const auto slot = ledger_.Admit(key, BytesOf(key), may_evict);
   if (!slot) return nullptr;
   if (*slot >= std::ssize(units_)) units_.resize(*slot + 1);
   CachedUnit* unit = (units_[*slot] = std::make_unique<CachedUnit>()).get();

@@ -18,6 +18,10 @@ namespace tierline {
 
 class UnitCache;
 
+// Waits for reads, and counts the time.
+void Stall(ReadQueue& queue, ClassCounters& counters, Timeline& timeline,
+           absl::FunctionRef<bool()> done);
+
 // A unit's place in a cache, and the state of its reads.
 struct CachedUnit {
   UnitKey key;
@@ -44,9 +48,11 @@ class UnitCache {
     const Plan& plan;
     ReadQueue& queue;
     Counters& counters;
+    Timeline& timeline;
   };
 
-  UnitCache(const Context& context, Arena arena);
+  UnitCache(const Context& context, Arena arena,
+            std::unique_ptr<EvictionPolicy> policy = MakeLru());
 
   // Pins those of `units` that are here or on their way. `pins` is indexed like `units`.
   void PinPresent(std::span<const UnitKey> units, std::span<Pin> pins);
@@ -55,25 +61,39 @@ class UnitCache {
   size_t PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins, int64_t most_bytes);
   // Pins all of them or none. They must be distinct.
   absl::StatusOr<std::vector<Pin>> PinAll(std::span<const UnitKey> units, absl::Duration timeout);
-  void Prefetch(std::span<const UnitKey> units) { StartEarly(units, Priority::kGuess); }
+  void Prefetch(std::span<const UnitKey> units) { StartEarly(units, Priority::kGuess, true); }
   // For units that are certain to be pinned soon, and then count as misses.
-  void ReadAhead(std::span<const UnitKey> units) { StartEarly(units, Priority::kDemand); }
+  void ReadAhead(std::span<const UnitKey> units) { StartEarly(units, Priority::kDemand, false); }
+  // Stops at the first unit that has no room. Returns how many are being read.
+  using MayEvict = absl::FunctionRef<bool(size_t unit, Slot victim)>;
+  size_t StartEarly(
+      std::span<const UnitKey> units, Priority priority, bool guessed,
+      MayEvict may_evict = [](size_t, Slot) { return true; });
+  // Cancels what it can of the guesses that a layer did not choose. Returns whether any of them,
+  // chosen or not, was still being read.
+  bool EndGuesses(std::span<const UnitKey> guesses, int layer, std::span<const int32_t> chosen);
+
+  void WithLedger(absl::FunctionRef<void(Ledger&)> use) {
+    const absl::MutexLock lock(&mutex_);
+    use(ledger_);
+  }
 
   // Waits for the reads that nobody holds a pin for, and so frees their room.
   void FinishGuesses();
 
   ClassCounters& CountersOf(const UnitKey& unit) const;
   const Arena& arena() const { return arena_; }
-  ReadQueue& queue() const { return context_.queue; }
+  const Context& context() const { return context_; }
 
  private:
   friend struct Unpin;
 
   int64_t BytesOf(const UnitKey& unit) const;
-  void StartEarly(std::span<const UnitKey> units, Priority priority);
   Pin Counted(CachedUnit* unit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   CachedUnit* PinIfPresent(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  CachedUnit* Admit(const UnitKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  CachedUnit* Admit(
+      const UnitKey& key, absl::FunctionRef<bool(Slot)> may_evict = [](Slot) { return true; })
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StartReads(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool TryPinAll(std::span<const UnitKey> units, std::vector<CachedUnit*>& held)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -1,7 +1,6 @@
 #include "runtime/unit_stream.h"
 
 #include <algorithm>
-#include <chrono>
 
 namespace tierline {
 namespace {
@@ -14,12 +13,11 @@ constexpr int64_t kMostBytesAtOnce = 64 * kMiB;
 
 void WaitForAny(UnitCache& cache, std::span<const Pin> pins) {
   const auto is_done = [](const Pin& pin) { return pin && pin->reads.done(); };
-  cache.queue().Poll();
-  if (std::ranges::any_of(pins, is_done)) return;
-  const auto start = std::chrono::steady_clock::now();
-  cache.queue().WaitUntil([&] { return std::ranges::any_of(pins, is_done); });
-  cache.CountersOf((*std::ranges::find_if(pins, is_done))->key).stall_nanoseconds +=
-      std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  const UnitCache::Context& context = cache.context();
+  context.queue.Poll();
+  const Pin& any = *std::ranges::find_if(pins, [](const Pin& pin) { return pin != nullptr; });
+  Stall(context.queue, cache.CountersOf(any->key), context.timeline,
+        [&] { return std::ranges::any_of(pins, is_done); });
 }
 
 UnitStream::UnitStream(UnitCache& cache, UnitCache& spare, std::span<const UnitKey> units)

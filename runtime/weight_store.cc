@@ -6,14 +6,21 @@
 
 namespace tierline {
 
+ExpertCounts CountExperts(const Manifest& manifest) {
+  ExpertCounts counts;
+  for (const auto& [number, layer] : manifest.expert_layers) counts[number] = layer.count;
+  return counts;
+}
+
 absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& manifest,
                                                                const Plan& plan,
                                                                std::unique_ptr<Reader> reader,
                                                                Device& device) {
-  std::array<Arena, 3> pools;
+  std::array<Arena, 4> pools;
   TIERLINE_ASSIGN(pools[0], device.Allocate(plan.cache_bytes));
   TIERLINE_ASSIGN(pools[1], device.Allocate(plan.stream_bytes));
   TIERLINE_ASSIGN(pools[2], device.Allocate(plan.row_cache_bytes));
+  TIERLINE_ASSIGN(pools[3], device.Allocate(plan.table_cache.arena_bytes()));
   std::unique_ptr<WeightStore> store(
       new WeightStore(manifest, plan, std::move(reader), std::move(pools)));
   TIERLINE_TRY(store->ReadResident(device));
@@ -22,14 +29,18 @@ absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& m
 }
 
 WeightStore::WeightStore(const Manifest& model, const Plan& placement,
-                         std::unique_ptr<Reader> reader, std::array<Arena, 3> pools)
+                         std::unique_ptr<Reader> reader, std::array<Arena, 4> pools)
     : manifest(model),
       plan(placement),
-      queue_(manifest.files, std::move(reader)),
+      timeline_(plan.request.timeline_events),
+      queue_(manifest.files, std::move(reader), &timeline_),
       unpacked_codes_(manifest.weights.size()),
-      cache_({manifest, plan, queue_, counters_}, std::move(pools[0])),
-      stream_cache_({manifest, plan, queue_, counters_}, std::move(pools[1])),
-      row_cache_({manifest, plan, queue_, counters_}, std::move(pools[2])) {}
+      eviction_(new ForecastEviction(CountExperts(manifest), ForecastEviction::kLongWindow)),
+      cache_({manifest, plan, queue_, counters_, timeline_}, std::move(pools[0]),
+             std::unique_ptr<EvictionPolicy>(eviction_)),
+      stream_cache_({manifest, plan, queue_, counters_, timeline_}, std::move(pools[1])),
+      row_cache_({manifest, plan, queue_, counters_, timeline_}, std::move(pools[2])),
+      table_cache_(cache_.context(), std::move(pools[3])) {}
 
 absl::Status WeightStore::ReadResident(Device& device) {
   std::vector<Extent> extents;
@@ -142,6 +153,11 @@ Matrix WeightStore::InUnit(int weight, int index, int64_t first_row,
 
 void WeightStore::ResetCounters() {
   for (ClassCounters& counters : counters_) std::construct_at(&counters);
+}
+
+bool WeightStore::CachesLayer(int layer) const {
+  return !HoldsLayer(layer, false) &&
+         !plan.vram.resident[manifest.expert_layers.at(layer).weights[0]];
 }
 
 bool WeightStore::HoldsPacked(int weight, int64_t row_end) const {

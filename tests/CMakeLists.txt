@@ -28,10 +28,14 @@ add_executable(
   placement/machine_test.cc
   placement/plan_test.cc
   placement/routing_test.cc
+  placement/trace_sim_test.cc
   placement/vram_plan_test.cc
+  policies/forecast_test.cc
   policies/ledger_test.cc
   policies/split_test.cc
+  runtime/ahead_test.cc
   runtime/device_test.cc
+  runtime/kv_test.cc
   runtime/lease_test.cc
   runtime/operations_test.cc
   runtime/placement_test.cc
@@ -49,8 +53,8 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 # The same tests run on a GPU, where there is one, and on the stand-in for CUDA.
 add_subdirectory(cuda_stand_in)
-add_library(tierline_gpu_tests OBJECT gpu/conformance_test.cc gpu/kernels_test.cc gpu/rig.cc
-                                      gpu/stream_host.cc gpu/tier_test.cc)
+add_library(tierline_gpu_tests OBJECT gpu/conformance_test.cc gpu/kernels_test.cc gpu/kv_test.cc
+                                      gpu/rig.cc gpu/stream_host.cc gpu/tier_test.cc)
 target_link_libraries(tierline_gpu_tests PUBLIC tierline_test_host)
 add_executable(gpu_tests)
 target_link_libraries(gpu_tests PRIVATE tierline_gpu_tests tierline_gpu)

@@ -6,7 +6,6 @@ add_library(tierline_kernel_cases STATIC benchmarks/gpu_case.cc benchmarks/kerne
 target_link_libraries(tierline_kernel_cases PUBLIC tierline_runtime)
 
 find_package(CLI11 REQUIRED)
-pkg_check_modules(xxhash REQUIRED libxxhash)
 add_library(
   tierline_commands OBJECT
   command/bench.cc
@@ -15,10 +14,13 @@ add_library(
   command/inspect.cc
   command/main.cc
   command/replay.cc
+  command/replay_kv.cc
   command/replay_port.cc
+  command/replay_report.cc
   command/replay_script.cc
   command/replay_workload.cc
   command/replayer.cc
+  command/sim.cc
   command/synth.cc
   command/terminal.cc)
 target_link_libraries(tierline_commands PUBLIC tierline_kernel_cases tierline_synth
@@ -35,7 +37,8 @@ if(TIERLINE_PYTHON)
 endif()
 if(TIERLINE_BENCHMARKS)
   find_package(benchmark REQUIRED)
-  add_executable(tierline_benchmarks benchmarks/call_benchmarks.cc benchmarks/kernel_benchmarks.cc)
+  add_executable(tierline_benchmarks benchmarks/call_benchmarks.cc benchmarks/kernel_benchmarks.cc
+                                     benchmarks/stream_benchmarks.cc)
   target_link_libraries(tierline_benchmarks PRIVATE tierline_kernel_cases tierline_synth
                                                     tierline_gpu benchmark::benchmark_main ${CMAKE_DL_LIBS})
 endif()

@@ -136,7 +136,7 @@ struct Move {
 
 // Moves that are known at launch, and a note to leave for the host.
 struct Post {
-  using Note = std::array<int32_t, 20>;
+  using Note = std::array<int32_t, 22>;
 
   std::array<Move, 3> moves;
   Note note;
@@ -150,5 +150,17 @@ struct Upload {
 };
 // What a block has in flight at once.
 inline constexpr int64_t kMostMoveBytes = 32 << 10;
+
+struct Moment {
+  int64_t nanoseconds;
+  int64_t label;
+};
+
+// Notes the time in a ring of moments, which follow one whose label counts them.
+struct Mark {
+  Moment* moments;
+  int64_t capacity;
+  int64_t label;
+};
 
 }  // namespace tierline::gpu

@@ -41,6 +41,12 @@ TIERLINE_DEVICE float FromHalf(uint16_t bits) {
   return value;
 }
 
+TIERLINE_DEVICE int64_t Nanoseconds() {
+  int64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 // A warp multiplies 16 rows by 8 inputs, over 16 signed bytes. Lane 4 g + t gives quarter t of
 // rows g and g + 8 and of input g, and gets those two rows times inputs 2 t and 2 t + 1.
 TIERLINE_DEVICE std::array<int, 4> MultiplyByteTile(uint32_t upper, uint32_t lower,

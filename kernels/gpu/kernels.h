@@ -45,6 +45,7 @@ struct VectorKernels {
   Kernel route;     // One block.
   Kernel post;      // Any x.
   Kernel upload;    // Any x.
+  Kernel mark;      // One block.
 };
 
 using CodecTable = std::map<const Codec*, CodecKernels>;

@@ -59,11 +59,17 @@ __global__ void __launch_bounds__(kThreads, 2) UploadMoves(const __grid_constant
   }
 }
 
+__global__ void __launch_bounds__(kThreads, 2) MarkMoment(const __grid_constant__ Mark call) {
+  if (Thread() == 0)
+    call.moments[1 + call.moments[0].label++ % call.capacity] = {Nanoseconds(), call.label};
+}
+
 }  // namespace
 
 void AddMoveKernels(VectorKernels& kernels) {
   kernels.post = {HandleOf(PostMoves)};
   kernels.upload = {HandleOf(UploadMoves), sizeof(Move)};
+  kernels.mark = {HandleOf(MarkMoment)};
 }
 
 }  // namespace tierline::gpu

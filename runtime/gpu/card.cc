@@ -59,10 +59,17 @@ absl::StatusOr<std::unique_ptr<Card>> Card::Load(std::unique_ptr<Gpu> gpu, int i
   // One allocation, because the driver rounds each up to 2 MiB.
   const GpuPlan& plan = store.plan.vram.gpus[index];
   TIERLINE_ASSIGN(const Arena slab, card->gpu->Allocate(plan.slab_bytes()));
-  card->scratch = slab.Slice(0, plan.scratch_bytes);
-  card->cache = slab.Slice(plan.scratch_bytes, plan.cache_bytes);
-  card->PlaceWeights(
-      index, Scratch(slab.Slice(plan.scratch_bytes + plan.cache_bytes, plan.resident_bytes)));
+  int64_t used = 0;
+  const auto take = [&](int64_t bytes) {
+    return slab.Slice(std::exchange(used, used + bytes), bytes);
+  };
+  card->scratch = take(plan.scratch_bytes);
+  card->kv = take(plan.kv_bytes);
+  card->cache = take(plan.cache_bytes);
+  const int64_t events = store.plan.request.timeline_events;
+  TIERLINE_TRY(card->compute_timeline.Start(*card->gpu, card->compute.stream, "GPU", events));
+  TIERLINE_TRY(card->upload_timeline.Start(*card->gpu, card->upload.stream, "link", events));
+  card->PlaceWeights(index, Scratch(take(plan.resident_bytes)));
   absl::Status status = card->CheckKernels();
   if (status.ok()) status = card->ReadWeights();
   status.Update(card->gpu->Finish(card->compute.stream));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "placement/expert_roles.h"
+#include "runtime/gpu/gpu_timeline.h"
 #include "runtime/gpu/launcher.h"
 #include "runtime/weight_store.h"
 
@@ -55,8 +56,16 @@ class Card {
     return (layer + 1) * (kMaxChunkItems + 1) + wave;
   }
 
+  void Move(const Lane& lane, const gpu::Upload& list) const {
+    gpu->Launch(lane.stream, gpu->kernels().vectors.upload, {gpu->facts().multiprocessors}, list);
+  }
   void Upload(const gpu::Upload& list) const {
-    gpu->Launch(upload.stream, gpu->kernels().vectors.upload, {gpu->facts().multiprocessors}, list);
+    const StreamTimeline::Span span(upload_timeline, GpuWork::kUpload);
+    Move(upload, list);
+  }
+  void RunPass(Launcher::ExpertWork& work, int layer, int64_t wave) {
+    const StreamTimeline::Span span(compute_timeline, GpuWork::kExperts);
+    launcher.RunPass(work, Stamp(layer, wave));
   }
 
   const Matrix& Resident(int weight) const { return resident_.at(weight); }
@@ -69,6 +78,9 @@ class Card {
   Launcher launcher;
   Arena scratch;
   Arena cache;  // Empty if its experts are resident.
+  Arena kv;
+  StreamTimeline compute_timeline;
+  StreamTimeline upload_timeline;
   double pass_seconds = 0;
 
  private:

@@ -11,8 +11,8 @@
 namespace tierline {
 namespace {
 
-// Of an expert that has not been chosen lately. Most are chosen again within a few tokens.
-constexpr double kReusesOfNewcomer = 0.5;
+// The tokens over which an upload must pay for itself.
+constexpr double kHorizonTokens = 16;
 // Free room costs nothing, so filling it is worth any upload.
 constexpr double kReusesInFreeRoom = 1e6;
 
@@ -27,7 +27,7 @@ ExpertWaves::ExpertWaves(Model& model, const Card& card, Mailbox& mailbox,
       pinned_(pinned),
       counters_(store_.counters()[WeightClass::kExpert]),
       rates_(rates),
-      cache_(card.cache, counters_, std::move(on_freed)) {}
+      cache_(card.cache, CountExperts(model.manifest), counters_, std::move(on_freed)) {}
 
 absl::Status ExpertWaves::Begin(const Note& note) {
   note_ = note;
@@ -42,7 +42,9 @@ absl::Status ExpertWaves::Begin(const Note& note) {
   const std::vector<uint8_t*> borrowed =
       cache_.Borrow(std::min(note.tokens * note.top_k, std::min(note.waves, 2) * per_wave),
                     model_.plan.vram.largest_expert);
-  Split(FindHits());
+  std::vector<Missed> misses = FindHits();
+  TellRamOf(misses);
+  Split(std::move(misses));
   for (size_t i = 0; i < uploads_.size(); ++i) {
     Missed& miss = uploads_[i];
     miss.base =
@@ -61,9 +63,8 @@ std::vector<ExpertWaves::Missed> ExpertWaves::FindHits() {
                            static_cast<int32_t*>(note_.ids) + note_.tokens * note_.top_k);
   // The kernels report an id that is out of range.
   std::erase_if(ids, [&](int32_t id) { return id < 0 || id >= layer.experts; });
+  cache_.eviction().Routed(number, ids, note_.tokens);
   std::ranges::sort(ids);
-  RecentUses& uses = uses_.try_emplace(number, layer.experts).first->second;
-  uses.NextCall();
 
   std::vector<Missed> misses;
   int64_t free_bytes = cache_.free_bytes();
@@ -71,7 +72,6 @@ std::vector<ExpertWaves::Missed> ExpertWaves::FindHits() {
     const int expert = *first;
     const auto end = std::upper_bound(first, ids.end(), expert);
     const auto tokens = static_cast<int>(end - std::exchange(first, end));
-    const float lately = uses.Use(expert);
     if (uint8_t* base = cache_.Find(UnitKey::Expert(number, expert))) {
       WriteEntry(expert, base, Card::Stamp(number, 0));
       ++counters_.vram_hits;
@@ -80,11 +80,19 @@ std::vector<ExpertWaves::Missed> ExpertWaves::FindHits() {
     const int64_t bytes = VramExpertBytes(model_.manifest, number, expert);
     free_bytes -= bytes;
     const double reuses = free_bytes >= 0 ? kReusesInFreeRoom
-                          : note_.keeps   ? kReusesOfNewcomer + lately
-                                          : 0;
+                          : note_.keeps ? kHorizonTokens * cache_.eviction().RateOf(number, expert)
+                                        : 0;
     misses.push_back({expert, {bytes, 3 * layer.roles.width * layer.roles.hidden, tokens, reuses}});
   }
   return misses;
+}
+
+// RAM sees only what VRAM missed, so it lets go of the experts that VRAM keeps.
+void ExpertWaves::TellRamOf(std::span<const Missed> misses) {
+  if (!store_.CachesLayer(note_.target)) return;
+  std::vector<int32_t> ids;
+  for (const Missed& miss : misses) ids.insert(ids.end(), miss.cost.tokens, miss.expert);
+  model_.lookahead->Routed(note_.target, ids, note_.tokens);
 }
 
 void ExpertWaves::Split(std::vector<Missed> misses) {
@@ -187,8 +195,8 @@ absl::Status ExpertWaves::RunOnCpu() {
 
   const int64_t stalled_before = counters_.stall_nanoseconds;
   const Stopwatch watch;
-  TIERLINE_TRY(CpuExperts(model_, {note_.target, note_.x, note_.tokens, note_.cols, ids.data(),
-                                   nullptr, note_.top_k, note_.cpu_slots}));
+  TIERLINE_TRY(ComputeExperts(model_, {note_.target, note_.x, note_.tokens, note_.cols, ids.data(),
+                                       nullptr, note_.top_k, note_.cpu_slots}));
   // An upload would have waited for the drive too.
   const double seconds =
       watch.seconds() - static_cast<double>(counters_.stall_nanoseconds - stalled_before) * 1e-9;

@@ -5,11 +5,9 @@
 // ended, and the first once the call before has. That order is what makes it safe to reuse room.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <vector>
 
-#include "policies/recent_uses.h"
 #include "policies/split.h"
 #include "runtime/gpu/card.h"
 #include "runtime/gpu/mailbox.h"
@@ -45,6 +43,7 @@ class ExpertWaves {
   };
 
   std::vector<Missed> FindHits();
+  void TellRamOf(std::span<const Missed> misses);
   void Split(std::vector<Missed> misses);
   void WriteEntry(int expert, uint8_t* base, uint32_t stamp);
   std::vector<UnitKey> UnitsOf(std::span<const Missed> misses) const;
@@ -60,7 +59,6 @@ class ExpertWaves {
   ClassCounters& counters_;
   SplitRates rates_;
   VramCache cache_;
-  std::map<int, RecentUses> uses_;  // By layer.
 
   // Of the current call.
   Note note_{};

@@ -35,7 +35,7 @@ struct Grid {
 // the calling thread on another device.
 class Gpu : public Device {
  public:
-  static constexpr int kHostSteps = 8;
+  static constexpr int kHostSteps = 16;
 
   virtual const GpuFacts& facts() const = 0;
   virtual const gpu::Kernels& kernels() const = 0;

@@ -4,12 +4,10 @@
 #include <cstring>
 
 #include "runtime/gpu/gpu_tier.h"
+#include "runtime/kv/store.h"
 
 namespace tierline {
 namespace {
-
-// A larger call is a prompt, which must not flush the experts that decoding needs.
-constexpr int64_t kMostDecodeTokens = 32;
 
 template <class T>
 gpu::Move MoveOf(T* to, const T* from, int64_t count) {
@@ -19,6 +17,7 @@ gpu::Move MoveOf(T* to, const T* from, int64_t count) {
 
 absl::Status InChunks(int64_t tokens, int64_t most,
                       absl::FunctionRef<absl::Status(int64_t first, int64_t count)> run) {
+  if (tokens == 0) return absl::OkStatus();
   if (most < 1) return OverBudget("the scratch memory cannot hold one token; raise the budgets");
   most = CeilDiv(tokens, CeilDiv(tokens, std::min(most, kMaxChunkItems)));
   for (int64_t first = 0; first < tokens; first += most)
@@ -135,6 +134,7 @@ absl::Status GpuTier::MultiplyInVram(std::span<const tierline_product> products,
       targets[i].y = blocking ? crossing.Out(y, count * products[i].rows) : y;
     }
     TIERLINE_TRY(crossing.Send({}));
+    const StreamTimeline::Span span(card.compute_timeline, GpuWork::kMatmul);
     card.launcher.Multiply(targets, input, count, cols, tokens > kMostRowKernelTokens,
                            Scratch(card.scratch));
     return crossing.Return();
@@ -159,12 +159,13 @@ absl::Status GpuTier::MultiplyOnCpu(const tierline_product& product, const float
                   });
 }
 
-absl::Status GpuTier::Rows(int weight, const int64_t* rows, int64_t count, float* y,
+absl::Status GpuTier::Rows(int weight, const int64_t* rows, int64_t count, int64_t cols, float* y,
                            Stream stream) {
-  const int64_t cols = model_.manifest.weights[weight].cols;
-  const bool in_vram = model_.plan.vram.resident[weight];
+  const bool in_vram =
+      model_.manifest.ShardsOf(weight) == nullptr && model_.plan.vram.resident[weight];
   const auto chunk = [&](int64_t first_row, int64_t some) {
     if (in_vram) {
+      const StreamTimeline::Span span(first().compute_timeline, GpuWork::kRows);
       first().launcher.Gather(first().Resident(weight), rows + first_row, some,
                               y + first_row * cols, mailbox_.alarms);
       return absl::OkStatus();
@@ -180,6 +181,45 @@ absl::Status GpuTier::Rows(int weight, const int64_t* rows, int64_t count, float
   };
   return InTurn(stream, [&] {
     return InChunks(count, in_vram ? count : Crossing::TokensThatFit(*this, 8 + 4 * cols), chunk);
+  });
+}
+
+absl::Status GpuTier::KvAppend(KvRun& run, const uint8_t* rows, int64_t count, int64_t row_bytes,
+                               Stream stream) {
+  const auto chunk = [&](int64_t first_row, int64_t some) {
+    Crossing crossing(*this, false);
+    uint8_t* copy = crossing.In(rows + first_row * row_bytes, some * row_bytes);
+    TIERLINE_TRY(crossing.Send(
+        {.tokens = some, .cols = row_bytes, .x = reinterpret_cast<float*>(copy), .kv = &run}));
+    CallHost(first().compute, HostStep::kKvAppend);
+    return absl::OkStatus();
+  };
+  return InTurn(stream,
+                [&] { return InChunks(count, Crossing::TokensThatFit(*this, row_bytes), chunk); });
+}
+
+absl::Status GpuTier::KvGather(KvRun& run, const int64_t* blocks, int64_t count, uint8_t* rows,
+                               Stream stream) {
+  Card& card = first();
+  const int64_t bytes_each = KvMoves::BytesPerBlock(run.block_bytes);
+  const auto chunk = [&](int64_t first_block, int64_t some) {
+    Crossing crossing(*this, false);
+    const Note note{.tokens = some,
+                    .cols = run.block_bytes,
+                    .x = crossing.Room(some * bytes_each / 4),
+                    .ids = crossing.In(blocks + first_block, some),
+                    .y = reinterpret_cast<float*>(rows + first_block * run.block_bytes),
+                    .kv = &run};
+    TIERLINE_TRY(crossing.Send(note));
+    CallHost(card.compute, HostStep::kKvGather);
+    const KvMoves moves = KvMoves::In(reinterpret_cast<uint8_t*>(note.x), some, run.block_bytes);
+    const StreamTimeline::Span span(card.compute_timeline, GpuWork::kKv);
+    for (const UploadList& list : {moves.fills, moves.copies})
+      card.Move(card.compute, list.arguments());
+    return absl::OkStatus();
+  };
+  return InTurn(stream, [&] {
+    return InChunks(count, Crossing::TokensThatFit(*this, bytes_each + 8), chunk);
   });
 }
 
@@ -224,7 +264,8 @@ absl::Status GpuTier::ExpertsChunk(const ExpertsCall& call, Card* home, int64_t 
             .tokens = call.tokens,
             .cols = call.width,
             .rows = call.y_floats()};
-  if (crosses || cached) note.ids = crossing.In(call.experts, slots);
+  const bool recorded = home != nullptr && !cached && model_.routing_log->recording();
+  if (crosses || cached || recorded) note.ids = crossing.In(call.experts, slots);
   if (crosses || shared) note.x = crossing.In(call.x, x_floats);
   if (crosses && call.weights != nullptr) note.weights = crossing.In(call.weights, slots);
   if (crosses) note.y = crossing.Out(call.y, call.tokens * call.y_floats());
@@ -234,6 +275,7 @@ absl::Status GpuTier::ExpertsChunk(const ExpertsCall& call, Card* home, int64_t 
                                           model_.plan.mailbox.wave_experts));
   }
   TIERLINE_TRY(crossing.Send(note));
+  if (recorded) CallHost(first().compute, HostStep::kRecord);
   if (home == nullptr) {
     CallHost(first().compute, HostStep::kExperts);
     return crossing.Return();
@@ -268,7 +310,7 @@ absl::Status GpuTier::ExpertsChunk(const ExpertsCall& call, Card* home, int64_t 
     home->launcher.Post(pull);
   }
   Launcher::ExpertWork work = home->launcher.StartExperts(layer.shapes, local, scratch);
-  cached ? QueueWaves(*home, note, work) : home->launcher.RunPass(work, Card::Stamp(call.layer, 0));
+  cached ? QueueWaves(*home, note, work) : home->RunPass(work, call.layer, 0);
   home->launcher.SumExperts(work, mailbox_.alarms, cached, note.cpu_slots);
   first().compute.Follow(home->compute);
   return crossing.Return();
@@ -283,7 +325,7 @@ void GpuTier::QueueWaves(Card& home, const Note& note, Launcher::ExpertWork& wor
     home.upload.Follow(host_);
     home.Upload(mailbox_.uploads[wave % 2].arguments());
     home.compute.Follow(home.upload);
-    home.launcher.RunPass(work, Card::Stamp(note.target, wave));
+    home.RunPass(work, note.target, wave);
     if (wave + 2 < note.waves) buffer_free.Raise(home.compute.stream);
     if (note.cpu_slots != nullptr) CallHost(host_, HostStep::kRunOnCpu);
   }

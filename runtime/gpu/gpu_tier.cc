@@ -106,6 +106,21 @@ absl::Status GpuTier::InTurn(std::optional<Stream> stream,
   return status;
 }
 
+void GpuTier::WaitUntilIdle() {
+  const absl::MutexLock lock(&turn_);
+  Drain().IgnoreError();
+}
+
+absl::Status GpuTier::CollectTimeline() {
+  const absl::MutexLock lock(&turn_);
+  TIERLINE_TRY(Drain());
+  for (const auto& card : cards_) {
+    card->compute_timeline.MoveTo(model_.timeline());
+    card->upload_timeline.MoveTo(model_.timeline());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status GpuTier::Join(Stream stream) {
   const absl::MutexLock lock(&turn_);
   Lane{stream, entered_}.Follow(first().compute);

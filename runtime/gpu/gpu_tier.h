@@ -31,9 +31,17 @@ class GpuTier {
   absl::Status Matmul(std::span<const tierline_product> products, const float* x, int64_t tokens,
                       int64_t cols, std::optional<Stream> stream);
   absl::Status Experts(const ExpertsCall& call, std::optional<Stream> stream);
-  absl::Status Rows(int weight, const int64_t* rows, int64_t count, float* y, Stream stream);
+  absl::Status Rows(int weight, const int64_t* rows, int64_t count, int64_t cols, float* y,
+                    Stream stream);
+  absl::Status KvAppend(KvRun& run, const uint8_t* rows, int64_t count, int64_t row_bytes,
+                        Stream stream);
+  absl::Status KvGather(KvRun& run, const int64_t* blocks, int64_t count, uint8_t* rows,
+                        Stream stream);
   absl::Status Join(Stream stream);
+  void WaitUntilIdle();
+  absl::Status CollectTimeline();
 
+  const Arena& kv_pool() const { return first().kv; }
   HostSteps& steps() { return steps_; }
   const GpuFacts& facts() const { return cards_[0]->gpu->facts(); }
   const char* handoff_method() const { return handoff_method_; }

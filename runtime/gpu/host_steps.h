@@ -16,6 +16,9 @@ enum class HostStep : uint8_t {
   kMatmul,
   kExperts,
   kRows,
+  kKvAppend,
+  kKvGather,
+  kRecord,  // The routing of a layer that is resident in VRAM.
   // Those of ExpertWaves.
   kBegin,
   kNextWave,
@@ -41,6 +44,8 @@ class HostSteps {
 
  private:
   absl::Status Dispatch(HostStep step, const Note& note) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status GatherKv(const Note& note);
+  void SpoilOutputs(HostStep step, const Note& note) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   ExpertWaves* WavesOf(int layer) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Model& model_;

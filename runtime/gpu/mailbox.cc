@@ -47,10 +47,26 @@ void UploadList::AddPinned(const uint8_t* to, const uint8_t* from, int64_t bytes
   }
 }
 
+uint8_t* UploadList::Stage(int64_t bytes) {
+  return staging_ + std::exchange(staged_bytes_, staged_bytes_ + RoundUp(bytes, 16));
+}
+
 void UploadList::AddStaged(const uint8_t* to, const uint8_t* from, int64_t bytes) {
-  uint8_t* copy = staging_ + std::exchange(staged_bytes_, staged_bytes_ + RoundUp(bytes, 16));
+  uint8_t* copy = Stage(bytes);
   std::memcpy(copy, from, bytes);
   AddPinned(to, copy, bytes);
+}
+
+int64_t KvMoves::BytesPerBlock(int64_t block_bytes) {
+  return block_bytes + 2 * CeilDiv(block_bytes, gpu::kMostMoveBytes) * int64_t{sizeof(gpu::Move)} +
+         8;
+}
+
+KvMoves KvMoves::In(uint8_t* room, int64_t blocks, int64_t block_bytes) {
+  const int64_t most = blocks * CeilDiv(block_bytes, gpu::kMostMoveBytes);
+  auto* moves = reinterpret_cast<gpu::Move*>(room + blocks * block_bytes);
+  auto* counts = reinterpret_cast<int32_t*>(moves + 2 * most);
+  return {{counts, moves, room}, {counts + 1, moves + most, nullptr}};
 }
 
 absl::StatusOr<Mailbox> Mailbox::Allocate(Gpu& gpu, const Plan& plan) {

@@ -10,6 +10,8 @@
 
 namespace tierline {
 
+struct KvRun;
+
 // What the next host steps are to work on. A kernel writes it, so that a graph carries its own.
 // The pointers are into the exchange.
 struct Note {
@@ -26,6 +28,7 @@ struct Note {
   float* weights;
   float* y;
   float* cpu_slots;  // Null unless the CPU may run some of the experts.
+  KvRun* kv;
 };
 static_assert(sizeof(Note) == sizeof(gpu::Post::Note));
 
@@ -54,12 +57,22 @@ class UploadList {
   // `to` has room to round the size up to 16. Pinned memory must stay until the kernel has run.
   void AddPinned(const uint8_t* to, const uint8_t* from, int64_t bytes);
   void AddStaged(const uint8_t* to, const uint8_t* from, int64_t bytes);
+  uint8_t* Stage(int64_t bytes);
 
  private:
   int32_t* count_ = nullptr;
   gpu::Move* moves_ = nullptr;
   uint8_t* staging_ = nullptr;
   int64_t staged_bytes_ = 0;
+};
+
+// A gather of KV blocks, as it lies in the exchange after the blocks' numbers.
+struct KvMoves {
+  static int64_t BytesPerBlock(int64_t block_bytes);
+  static KvMoves In(uint8_t* room, int64_t blocks, int64_t block_bytes);
+
+  UploadList fills;   // Of the VRAM cache. It stages the misses.
+  UploadList copies;  // To the output.
 };
 
 struct Mailbox {

@@ -7,8 +7,11 @@ constexpr int kLayerOfBorrowed = -1;
 
 }  // namespace
 
-VramCache::VramCache(Arena pool, ClassCounters& counters, FreedRange on_freed)
-    : pool_(std::move(pool)), ledger_(pool_.size(), MakeLru()) {
+VramCache::VramCache(Arena pool, const ExpertCounts& counts, ClassCounters& counters,
+                     FreedRange on_freed)
+    : pool_(std::move(pool)),
+      eviction_(new ForecastEviction(counts, ForecastEviction::kShortWindow)),
+      ledger_(pool_.size(), std::unique_ptr<EvictionPolicy>(eviction_)) {
   ledger_.on_eviction = [this, &counters, on_freed = std::move(on_freed)](const UnitKey& unit) {
     if (unit.layer != kLayerOfBorrowed) ++counters.vram_evictions;
     const Range range = ledger_.RangeOf(*ledger_.Find(unit));
@@ -37,7 +40,7 @@ uint8_t* VramCache::Find(const UnitKey& expert) {
 }
 
 uint8_t* VramCache::Admit(const UnitKey& expert, int64_t bytes, bool may_evict) {
-  return Hold(may_evict || ledger_.HasHoleFor(bytes) ? ledger_.Admit(expert, bytes) : std::nullopt);
+  return Hold(ledger_.Admit(expert, bytes, [&](Slot) { return may_evict; }));
 }
 
 uint8_t* VramCache::Hold(std::optional<Slot> slot) {
@@ -55,7 +58,7 @@ void VramCache::UnpinAll() {
 
 void VramCache::Clear() {
   UnpinAll();
-  ledger_.EvictAllUnpinned();
+  ledger_.EvictDownTo(0);
 }
 
 }  // namespace tierline

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "policies/forecast_eviction.h"
 #include "policies/ledger.h"
 #include "runtime/counters.h"
 #include "runtime/device.h"
@@ -16,7 +17,7 @@ using FreedRange = std::function<void(uint8_t* start, int64_t bytes)>;
 class VramCache {
  public:
   // `on_freed` may be empty.
-  VramCache(Arena pool, ClassCounters& counters, FreedRange on_freed);
+  VramCache(Arena pool, const ExpertCounts& counts, ClassCounters& counters, FreedRange on_freed);
 
   // Room for experts that pass through without being kept. It is borrowed from the least valuable
   // experts, and is theirs again once it goes unused. Call this first; it then cannot fail.
@@ -25,6 +26,7 @@ class VramCache {
   uint8_t* Find(const UnitKey& expert);
   uint8_t* Admit(const UnitKey& expert, int64_t bytes, bool may_evict);
 
+  ForecastEviction& eviction() { return *eviction_; }
   bool Holds(const UnitKey& expert) const { return ledger_.Find(expert).has_value(); }
   int64_t free_bytes() const { return pool_.size() - ledger_.used_bytes(); }
   // For an expert that was admitted and never arrived.
@@ -36,6 +38,7 @@ class VramCache {
   uint8_t* Hold(std::optional<Slot> slot);
 
   Arena pool_;
+  ForecastEviction* eviction_;  // The ledger's.
   Ledger ledger_;
   std::vector<Slot> pinned_;
 };

@@ -205,3 +205,9 @@ cudaError_t cudaHostGetDevicePointer(void** mapped, void* memory, int /*flags*/)
 cudaError_t cudaFree(void* memory) { return stand_in::Release(memory); }
 cudaError_t cudaFreeHost(void* memory) { return stand_in::Release(memory); }
 cudaError_t cudaHostUnregister(void* memory) { return stand_in::Release(memory); }
+
+// oneTBB can lose an observer's 40 bytes when an arena ends while a worker is leaving it.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+  return "leak:tbb::detail::r1::observe";
+}

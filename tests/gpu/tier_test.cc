@@ -163,6 +163,20 @@ TEST_F(GpuTierTest, ABadIdOnTheDeviceIsAnErrorAndNotANumber) {
   }
 }
 
+TEST_F(GpuTierTest, AnExpertWhoseReadFailedIsNotTakenForCached) {
+  auto reader = std::make_unique<UnrulyReader>(2);
+  UnrulyReader& unruly = *reader;
+  const StreamHost host({{"reproducible", "yes"}, {"vram", "least+4"}, {"ram", "least"}},
+                        GpuModelPath(), {std::move(reader)});
+  const auto x = RandomFloats(Tiny::kWidth, random_);
+  unruly.SetFault([](const ReadOp&) { return EIO; });
+  EXPECT_THAT(host.Experts(0, x, {1, 2}), FailsWith("Input/output error"));
+  unruly.SetFault(nullptr);
+  EXPECT_LT(RelativeError(host.Experts(0, x, {1, 2}).value(),
+                          *Host({{"ram", "1G"}}, GpuModelPath()).Experts(0, x, {1, 2})),
+            3e-2);
+}
+
 TEST_F(GpuTierTest, ThreadsShareAModelWhoseReadsFail) {
   auto reader = std::make_unique<UnrulyReader>(2);
   UnrulyReader& unruly = *reader;

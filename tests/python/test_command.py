@@ -2,6 +2,7 @@ import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -95,7 +96,8 @@ def test_an_interrupted_synth_leaves_nothing(tmp_path):
     with subprocess.Popen(
         [BUILD / "tierline", "synth", "mach2", "--layers", "1", "-o", tmp_path / "m.gguf"]
     ) as process:
-        while process.poll() is None and not any(tmp_path.iterdir()):
+        written = Path(f"/proc/{process.pid}/io")
+        while int(re.search(r"wchar: (\d+)", written.read_text())[1]) < 1 << 20:
             time.sleep(0.001)
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 1

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <thread>
 
 #include "io/file.h"
 
@@ -38,6 +39,7 @@ void UnrulyReader::Submit(std::span<const ReadOp> reads, std::vector<ReadResult>
 }
 
 void UnrulyReader::Reap(bool wait, std::vector<ReadResult>& ended) {
+  if (wait) std::this_thread::sleep_for(delay_);
   const absl::MutexLock lock(&mutex_);
   if (wait)
     mutex_.Await({+[](std::vector<ReadOp>* running) { return !running->empty(); }, &running_});

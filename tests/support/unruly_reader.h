@@ -3,6 +3,7 @@
 
 #include <absl/synchronization/mutex.h>
 
+#include <chrono>
 #include <functional>
 #include <vector>
 
@@ -22,6 +23,8 @@ class UnrulyReader final : public Reader {
   void SetFault(Fault fault);
   // Until this is undone, reads end only for a caller that waits.
   void SetStalled(bool stalled);
+  // A caller that waits does so for at least this long.
+  void SetDelay(std::chrono::microseconds delay) { delay_ = delay; }
   std::vector<ReadOp> started();
 
   std::string_view name() const override { return "unruly"; }
@@ -29,6 +32,7 @@ class UnrulyReader final : public Reader {
   void Reap(bool wait, std::vector<ReadResult>& ended) override;
 
  private:
+  std::chrono::microseconds delay_{0};
   absl::Mutex mutex_;
   Random random_ ABSL_GUARDED_BY(mutex_);
   Fault fault_ ABSL_GUARDED_BY(mutex_);

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "tierline/tierline.hpp"
-#include "tools/synth/blueprint.h"
+#include "tools/benchmarks/model_file.h"
 
 namespace tierline {
 namespace {
@@ -14,32 +14,23 @@ constexpr int kExperts = 400;
 constexpr int kSpines = 24;
 
 api::Model OpenModel(int64_t threads) {
-  static const struct ModelFile {
-    ModelFile() {
-      Blueprint blueprint;
-      blueprint.weights = {{"tiny.weight", FindCodec("Q8_0"), {32, 16}},
-                           {"small.weight", FindCodec("Q8_0"), {256, 1024}}};
-      for (int i = 0; i < kSpines; ++i) {
-        blueprint.weights.push_back(
-            {absl::StrFormat("spine%d.weight", i), FindCodec("mach2-spine"), {kWidth, 10240}});
-      }
-      for (const std::string role : {"gate", "up", "down"}) {
-        const int64_t cols = role == "down" ? 640 : kWidth;
-        blueprint.weights.push_back({"blk.0.ffn_" + role + "_exps.weight",
-                                     FindCodec("mach2-experts"),
-                                     {cols, kWidth + 640 - cols, kExperts},
-                                     std::vector(kExperts, 6)});
-      }
-      WriteRandomModel(blueprint, 1, path, [](int64_t, int64_t) {
-        return absl::OkStatus();
-      }).IgnoreError();
+  static const ModelFile kFile("call-benchmarks.gguf", [] {
+    Blueprint blueprint;
+    blueprint.weights = {{"tiny.weight", FindCodec("Q8_0"), {32, 16}},
+                         {"small.weight", FindCodec("Q8_0"), {256, 1024}}};
+    for (int i = 0; i < kSpines; ++i) {
+      blueprint.weights.push_back(
+          {absl::StrFormat("spine%d.weight", i), FindCodec("mach2-spine"), {kWidth, 10240}});
     }
-    ModelFile(const ModelFile&) = delete;
-    ModelFile& operator=(const ModelFile&) = delete;
-    ~ModelFile() { std::filesystem::remove(path); }
-
-    std::string path = "call-benchmarks.gguf";
-  } kFile;
+    for (const std::string role : {"gate", "up", "down"}) {
+      const int64_t cols = role == "down" ? 640 : kWidth;
+      blueprint.weights.push_back({"blk.0.ffn_" + role + "_exps.weight",
+                                   FindCodec("mach2-experts"),
+                                   {cols, kWidth + 640 - cols, kExperts},
+                                   std::vector(kExperts, 6)});
+    }
+    return blueprint;
+  }());
   api::Model model;
   const api::Error error = api::Open(kFile.path, {{"threads", std::to_string(threads)}}, model);
   return error ? nullptr : std::move(model);

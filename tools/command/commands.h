@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "io/status.h"
+#include "placement/trace_sim.h"
 #include "tierline/tierline.hpp"
 #include "tools/synth/flash_next.h"
 
@@ -32,10 +33,21 @@ struct ReplayArguments {
   api::Settings settings = {{"vram", "auto"}};
   std::optional<int64_t> tokens;
   int64_t prompt = 0;
+  int64_t context = 0;
   std::string trace;
+  std::string record;
+  std::string hot_set;
+  std::string timeline;
   uint64_t seed = 1;
 };
 absl::Status Replay(const ReplayArguments& arguments, bool json);
+
+struct SimArguments {
+  std::string trace;
+  double pool = 0.25;
+  PolicyChoice policy = PolicyChoice::kDefault;
+};
+absl::Status Sim(const SimArguments& arguments, bool json);
 
 struct BenchArguments {
   std::string model;  // To time cold reads from.

@@ -1,4 +1,6 @@
 // The command line. Exit status: 0 done, 1 failed or does not fit, 2 wrong usage.
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
@@ -103,6 +105,20 @@ void Describe(CLI::App& app, ReplayArguments& arguments) {
   AddCount(app, "--prompt", arguments.prompt, 0, INT32_MAX, "Tokens to prefill first");
   app.add_option("--trace", arguments.trace,
                  "Recorded routing (default: generated, fitted to Qwen3.8-Flash-Next)");
+  AddCount(app, "--ctx", arguments.context, 0, 1 << 22,
+           "Tokens of context, for KV traffic (default: none)");
+  AddSetting(app, "kv-ram", "SIZE", arguments.settings, "The part of --ram for KV (default 1G)");
+  AddSetting(app, "kv-vram", "SIZE", arguments.settings,
+             "The part of --vram for KV (default 256M)");
+  AddSetting(app, "kv-folder", "DIR", arguments.settings,
+             "Where the rest of KV goes (default: beside the model)");
+  AddSetting(app, "prediction", "on|off", arguments.settings,
+             "Read experts early while it pays (default on)");
+  app.add_option("--hot-set", arguments.hot_set,
+                 "Start warm from this file if it exists, and save it at the end");
+  app.add_option("--record", arguments.record, "Save the routing as a trace");
+  app.add_option("--timeline", arguments.timeline,
+                 "Save the latest reads, copies and kernels for ui.perfetto.dev");
   AddSetting(app, "threads", "N", arguments.settings,
              "Threads that compute (default: the fast cores)");
   AddSetting(app, "table", "FILE", arguments.settings, "Take the n-gram table from this file");
@@ -112,6 +128,31 @@ void Describe(CLI::App& app, ReplayArguments& arguments) {
   AddArithmeticSettings(app, arguments.settings);
   AddCount(app, "--seed", arguments.seed, 0, INT64_MAX,
            "Seed of the inputs, tokens and generated routing");
+}
+
+void Describe(CLI::App& app, SimArguments& arguments) {
+  const std::map<std::string, PolicyChoice> policies = {{"default", PolicyChoice::kDefault},
+                                                        {"lru", PolicyChoice::kLru},
+                                                        {"optimal", PolicyChoice::kOptimal}};
+  app.add_option("--trace", arguments.trace, "Recorded routing")->required();
+  app.add_option_function<std::string>(
+      "--pool",
+      [&arguments](std::string text) {
+        absl::StripAsciiWhitespace(&text);
+        const bool percent = text.ends_with('%');
+        double& pool = arguments.pool;
+        if (!absl::SimpleAtod(text.substr(0, text.size() - (percent ? 1 : 0)), &pool)) pool = -1;
+        pool /= percent ? 100 : 1;
+        if (std::isnan(pool) || pool < 0 || pool > 1)
+          throw CLI::ValidationError("--pool must be a share such as 0.25 or 25%, not '" +
+                                     Printable(text) + "'");
+      },
+      "The share of the experts that fit (default 0.25)");
+  app.add_option_function<std::string>(
+         "--policy",
+         [policies, &arguments](const std::string& name) { arguments.policy = policies.at(name); },
+         "Tierline's own, LRU, or the offline optimum")
+      ->transform(CLI::IsMember(policies, CLI::ignore_case));
 }
 
 void Describe(CLI::App& app, BenchArguments& arguments) {
@@ -147,6 +188,7 @@ int Main(int argc, char** argv) {
   add("synth", "Write a model with true shapes and seeded random weights", Synth);
   add("replay", "Run every weight operation of each token under a budget; no attention, no text",
       Replay);
+  add("sim", "Count an eviction policy's misses on a routing trace", Sim);
   add("bench", "Time the kernels beside this machine's memory bandwidth", Bench);
   add("doctor", "Say which fast paths work here, and how to get the others", Doctor);
   try {

@@ -14,7 +14,7 @@ namespace tierline {
 namespace {
 
 // A graph cannot stop to have its outputs read, so all of a token's are kept.
-constexpr int64_t kTokenOutputFloats = 8 << 20;
+int64_t TokenOutputFloats(bool with_kv) { return with_kv ? 40 << 20 : 8 << 20; }
 
 int64_t IdBytes(int64_t pass_tokens) { return kMiB + pass_tokens * kKiB; }
 
@@ -59,6 +59,18 @@ class CpuPort final : public Port {
                   std::ssize(rows) * cols);
   }
 
+  absl::Status Append(tierline_sequence* sequence, int32_t lane, int64_t input_offset,
+                      int64_t rows) override {
+    return ToStatus(tierline_kv_append(sequence, lane, &inputs_[input_offset], rows));
+  }
+
+  absl::Status Gather(tierline_sequence* sequence, int32_t lane, std::span<const int64_t> blocks,
+                      int64_t block_floats) override {
+    return Digest(
+        tierline_kv_gather(sequence, lane, blocks.data(), std::ssize(blocks), outputs_.data()),
+        std::ssize(blocks) * block_floats);
+  }
+
  private:
   absl::Status Digest(tierline_error* error, int64_t floats) {
     digest = XXH3_64bits_withSeed(outputs_.data(), 4 * floats, digest);
@@ -73,14 +85,14 @@ class CpuPort final : public Port {
 class GpuPort final : public Port {
  public:
   GpuPort(tierline_model* model, Gpu& gpu, Stream stream, Arena vram, std::span<const float> inputs,
-          int64_t pass_tokens)
+          int64_t pass_tokens, bool with_kv)
       : model_(model),
         gpu_(gpu),
         stream_(stream),
         vram_(std::move(vram)),
-        output_floats_(kTokenOutputFloats + CallFloats(pass_tokens)),
+        output_floats_(TokenOutputFloats(with_kv) + CallFloats(pass_tokens)),
         id_bytes_(IdBytes(pass_tokens)),
-        fetched_(CallFloats(1)) {
+        fetched_(CallFloats(pass_tokens)) {
     Scratch room(vram_);
     inputs_ = room.Take<float>(std::ssize(inputs));
     outputs_ = room.Take<float>(output_floats_);
@@ -134,6 +146,22 @@ class GpuPort final : public Port {
         [&] { return tierline_submit_rows(model_, weight, ids, std::ssize(rows), y, stream_); });
   }
 
+  absl::Status Append(tierline_sequence* sequence, int32_t lane, int64_t input_offset,
+                      int64_t rows) override {
+    return Submit([&] {
+      return tierline_submit_kv_append(sequence, lane, inputs_ + input_offset, rows, stream_);
+    });
+  }
+
+  absl::Status Gather(tierline_sequence* sequence, int32_t lane, std::span<const int64_t> blocks,
+                      int64_t block_floats) override {
+    TIERLINE_ASSIGN(float* y, Reserve(std::ssize(blocks) * block_floats, 8 * std::ssize(blocks)));
+    const int64_t* ids = Stage(blocks);
+    return Submit([&] {
+      return tierline_submit_kv_gather(sequence, lane, ids, std::ssize(blocks), y, stream_);
+    });
+  }
+
  private:
   absl::StatusOr<float*> Reserve(int64_t floats, int64_t id_bytes) {
     const auto fits = [&] {
@@ -142,7 +170,9 @@ class GpuPort final : public Port {
     if (!fits() && !in_graph_) TIERLINE_TRY(Digest());
     if (!fits())
       return Unsupported("a token of this model has too many outputs to replay on a GPU");
-    return outputs_ + std::exchange(used_floats_, used_floats_ + floats);
+    calls_.emplace_back(outputs_ + used_floats_, floats);
+    used_floats_ += RoundUp(floats, 4);
+    return calls_.back().data();
   }
 
   template <class T>
@@ -165,11 +195,10 @@ class GpuPort final : public Port {
     TIERLINE_TRY(gpu_.Finish(stream_));
     TIERLINE_TRY(ToStatus(tierline_check(model_)));
     const Stopwatch watch;
-    for (int64_t done = 0; done < used_floats_; done += std::ssize(fetched_)) {
-      const int64_t bytes = 4 * std::min(used_floats_ - done, std::ssize(fetched_));
-      gpu_.Copy(stream_, fetched_.data(), outputs_ + done, bytes);
+    for (const std::span<float> outputs : std::exchange(calls_, {})) {
+      gpu_.Copy(stream_, fetched_.data(), outputs.data(), 4 * std::ssize(outputs));
       TIERLINE_TRY(gpu_.Finish(stream_));
-      digest = XXH3_64bits_withSeed(fetched_.data(), bytes, digest);
+      digest = XXH3_64bits_withSeed(fetched_.data(), outputs.size_bytes(), digest);
     }
     untimed_seconds += watch.seconds();
     used_floats_ = 0;
@@ -189,6 +218,7 @@ class GpuPort final : public Port {
   Graph token_;
   bool in_graph_ = false;
   int64_t used_floats_ = 0;
+  std::vector<std::span<float>> calls_;  // Their outputs, which are yet to be digested.
   std::vector<uint8_t> staged_;
   std::vector<float> fetched_;
 };
@@ -199,8 +229,9 @@ int64_t Port::RamBytes(int64_t pass_tokens) {
   return 8 * CallFloats(pass_tokens) + IdBytes(pass_tokens);
 }
 
-int64_t Port::VramBytes(int64_t pass_tokens) {
-  return RoundUp(RamBytes(pass_tokens) + 4 * (kTokenOutputFloats + kInputOffsets) + kKiB, 2 * kMiB);
+int64_t Port::VramBytes(int64_t pass_tokens, bool with_kv) {
+  return RoundUp(RamBytes(pass_tokens) + 4 * (TokenOutputFloats(with_kv) + kInputOffsets) + kKiB,
+                 2 * kMiB);
 }
 
 std::unique_ptr<Port> MakeCpuPort(tierline_model* model, std::vector<float> inputs) {
@@ -209,10 +240,11 @@ std::unique_ptr<Port> MakeCpuPort(tierline_model* model, std::vector<float> inpu
 
 absl::StatusOr<std::unique_ptr<Port>> MakeGpuPort(tierline_model* model, Gpu& gpu,
                                                   std::span<const float> inputs,
-                                                  int64_t pass_tokens) {
+                                                  int64_t pass_tokens, bool with_kv) {
   TIERLINE_ASSIGN(Stream stream, gpu.MakeStream());
-  TIERLINE_ASSIGN(Arena vram, gpu.Allocate(Port::VramBytes(pass_tokens)));
-  return std::make_unique<GpuPort>(model, gpu, stream, std::move(vram), inputs, pass_tokens);
+  TIERLINE_ASSIGN(Arena vram, gpu.Allocate(Port::VramBytes(pass_tokens, with_kv)));
+  return std::make_unique<GpuPort>(model, gpu, stream, std::move(vram), inputs, pass_tokens,
+                                   with_kv);
 }
 
 }  // namespace tierline

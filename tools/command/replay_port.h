@@ -20,7 +20,7 @@ class Port {
   // The most floats in or out of one call, and all that a port holds of RAM and of VRAM.
   static int64_t CallFloats(int64_t pass_tokens) { return (512 << 10) + pass_tokens * (8 << 10); }
   static int64_t RamBytes(int64_t pass_tokens);
-  static int64_t VramBytes(int64_t pass_tokens);
+  static int64_t VramBytes(int64_t pass_tokens, bool with_kv);
 
   virtual ~Port() = default;
 
@@ -34,6 +34,10 @@ class Port {
                                std::span<const int32_t> experts,
                                std::span<const float> weights) = 0;
   virtual absl::Status Rows(int32_t weight, std::span<const int64_t> rows, int64_t cols) = 0;
+  virtual absl::Status Append(tierline_sequence* sequence, int32_t lane, int64_t input_offset,
+                              int64_t rows) = 0;
+  virtual absl::Status Gather(tierline_sequence* sequence, int32_t lane,
+                              std::span<const int64_t> blocks, int64_t block_floats) = 0;
 
   uint64_t digest = 0;         // Of every output.
   double untimed_seconds = 0;  // Spent on fetching outputs from a GPU to digest them.
@@ -43,6 +47,6 @@ std::unique_ptr<Port> MakeCpuPort(tierline_model* model, std::vector<float> inpu
 // Decoding is one graph, captured once and replayed for each token.
 absl::StatusOr<std::unique_ptr<Port>> MakeGpuPort(tierline_model* model, Gpu& gpu,
                                                   std::span<const float> inputs,
-                                                  int64_t pass_tokens);
+                                                  int64_t pass_tokens, bool with_kv);
 
 }  // namespace tierline

@@ -41,6 +41,7 @@ absl::StatusOr<Script> Script::Of(const tierline_model* model) {
   Script script;
   // By layer, call, and what keeps two weights from sharing a call.
   std::map<std::tuple<int, int, int64_t>, Step> steps;
+  std::map<int, int32_t> indexers;
   int32_t embedding = -1;
   int32_t head = -1;
   for (int32_t id = 0; id < info.weights; ++id) {
@@ -57,12 +58,16 @@ absl::StatusOr<Script> Script::Of(const tierline_model* model) {
     } else if (weight.weight_class == TIERLINE_HEAD) {
       head = id;
     } else if (weight.weight_class == TIERLINE_TABLE) {
-      script.table = id;
+      script.table = info.table;
     } else if (weight.weight_class == TIERLINE_EXPERT) {
       if (weight.role == TIERLINE_DOWN)
         steps[{layer, kExpertsCall, 0}] = {Step::Kind::kExperts, {id}, weight.layer};
     } else {
       const int call = CallOf(weight.name);
+      const std::string_view name = weight.name;
+      if (name.ends_with(".attn_k.weight") || name.ends_with("self_attn.k_proj.weight"))
+        steps[{layer, call, INT64_MAX}] = {Step::Kind::kAttention, {id}, layer};
+      if (name.find(".indexer.") != std::string_view::npos) indexers[layer] = id;
       steps
           .try_emplace({layer, call, call == kUnknownCall ? id : weight.cols},
                        Step{Step::Kind::kMatmul})
@@ -82,6 +87,8 @@ absl::StatusOr<Script> Script::Of(const tierline_model* model) {
   for (auto& [place, step] : steps) {
     if (step.kind == Step::Kind::kExperts)
       script.expert_counts.push_back(tierline_describe_weight(model, step.weights[0])->count);
+    if (step.kind == Step::Kind::kAttention && indexers.contains(step.layer))
+      step.weights.push_back(indexers[step.layer]);
     script.steps.push_back(std::move(step));
   }
   return script;

@@ -10,10 +10,12 @@
 namespace tierline {
 
 struct Step {
-  enum class Kind : uint8_t { kEmbedding, kTable, kMatmul, kExperts, kHead };
+  enum class Kind : uint8_t { kEmbedding, kTable, kMatmul, kAttention, kExperts, kHead };
 
   Kind kind;
-  std::vector<int32_t> weights;  // Matrices on one input; for experts, the down projection.
+  // Matrices on one input. For experts, the down projection. For attention, the key matrix, and
+  // then the indexer's if it is sparse.
+  std::vector<int32_t> weights;
   int layer = -1;
 };
 

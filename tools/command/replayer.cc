@@ -20,14 +20,16 @@ Replayer::Replayer(tierline_model* model, const Script& script, Workload workloa
       call_floats_(Port::CallFloats(pass_tokens)) {}
 
 absl::StatusOr<Replayer> Replayer::Make(tierline_model* model, Gpu* gpu, const Script& script,
-                                        Workload workload, int64_t pass_tokens, uint64_t seed) {
+                                        Workload workload, KvWorkload* kv, int64_t pass_tokens,
+                                        uint64_t seed) {
   Replayer replayer(model, script, std::move(workload), pass_tokens, seed);
+  replayer.kv_ = kv;
   std::vector<float> inputs(replayer.call_floats_ + kInputOffsets);
   for (float& value : inputs) value = replayer.random_.Bell();
   if (gpu == nullptr) {
     replayer.port_ = MakeCpuPort(model, std::move(inputs));
   } else {
-    TIERLINE_ASSIGN(replayer.port_, MakeGpuPort(model, *gpu, inputs, pass_tokens));
+    TIERLINE_ASSIGN(replayer.port_, MakeGpuPort(model, *gpu, inputs, pass_tokens, kv != nullptr));
   }
   return replayer;
 }
@@ -53,10 +55,13 @@ absl::Status Replayer::Pass(int64_t tokens) {
 absl::Status Replayer::RunSteps(int64_t tokens, const std::vector<int64_t>& ids,
                                 const std::vector<int64_t>& table_rows) {
   int expert_layer = 0;
+  int lane = 0;
   for (const Step& step : script_.steps) {
     using Kind = Step::Kind;
     if (step.kind == Kind::kEmbedding || step.kind == Kind::kTable) {
       TIERLINE_TRY(RunRows(step.weights[0], step.kind == Kind::kTable ? table_rows : ids));
+    } else if (step.kind == Kind::kAttention) {
+      if (kv_ != nullptr) TIERLINE_TRY(RunAttention(lane++, tokens));
     } else if (step.kind == Kind::kExperts) {
       TIERLINE_TRY(RunExperts(step, expert_layer++, tokens));
     } else {
@@ -94,6 +99,19 @@ absl::Status Replayer::RunMatmul(const Step& step, int64_t tokens) {
   }
   return InPieces(tokens, std::max(cols, outputs), [&](int64_t /*first*/, int64_t count) {
     return port_->Matmul(products, random_.Below(kInputOffsets), count, cols);
+  });
+}
+
+// A prompt's pass gathers once, which is far less than its attention would.
+absl::Status Replayer::RunAttention(int lane, int64_t tokens) {
+  const int64_t row_floats = kv_->row_bytes(lane) / 4;
+  TIERLINE_TRY(InPieces(tokens, row_floats, [&](int64_t /*first*/, int64_t count) {
+    return port_->Append(kv_->sequence(), lane, random_.Below(kInputOffsets) / 4 * 4, count);
+  }));
+  const std::span<const int64_t> blocks = kv_->NextBlocks(lane);
+  const int64_t block_floats = KvWorkload::kBlockRows * row_floats;
+  return InPieces(std::ssize(blocks), block_floats, [&](int64_t first, int64_t count) {
+    return port_->Gather(kv_->sequence(), lane, blocks.subspan(first, count), block_floats);
   });
 }
 

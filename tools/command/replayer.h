@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "tools/command/replay_kv.h"
 #include "tools/command/replay_port.h"
 #include "tools/command/replay_script.h"
 #include "tools/command/replay_workload.h"
@@ -15,9 +16,10 @@ namespace tierline {
 // so the library learns nothing sooner than it would from a real host.
 class Replayer {
  public:
-  // `gpu` is the model's first, or null.
+  // `gpu` is the model's first. It and `kv` may be null.
   static absl::StatusOr<Replayer> Make(tierline_model* model, Gpu* gpu, const Script& script,
-                                       Workload workload, int64_t pass_tokens, uint64_t seed);
+                                       Workload workload, KvWorkload* kv, int64_t pass_tokens,
+                                       uint64_t seed);
 
   // One forward pass over the next `tokens` of the sequence.
   absl::Status Pass(int64_t tokens);
@@ -34,11 +36,13 @@ class Replayer {
                         absl::FunctionRef<absl::Status(int64_t, int64_t)> run) const;
   absl::Status RunRows(int32_t weight, const std::vector<int64_t>& rows);
   absl::Status RunMatmul(const Step& step, int64_t tokens);
+  absl::Status RunAttention(int lane, int64_t tokens);
   absl::Status RunExperts(const Step& step, int expert_layer, int64_t tokens);
 
   tierline_model* model_;
   const Script& script_;
   Workload workload_;
+  KvWorkload* kv_ = nullptr;
   Random random_;
   int64_t call_floats_;
   std::unique_ptr<Port> port_;

@@ -55,7 +55,8 @@ class ServedExperts(torch.nn.Module):
         self.layer = layer
 
     def forward(self, x: torch.Tensor, chosen: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        arrays = (tensor.detach().numpy() for tensor in (x, chosen, weights))
+        arrays = [tensor.detach().numpy() for tensor in (x, chosen, weights)]
+        self.store.hint_router_input(self.layer, arrays[0])
         return torch.from_numpy(self.store.experts(self.layer, *arrays))
 
 
@@ -141,7 +142,8 @@ def main() -> int:
         stored = sum(weight.bytes for weight in store.weights.values()) / 2**20
         copied = sum(parameter.nbytes for parameter in model.parameters()) / 2**20
         print(f"{stored:.0f} MiB of weights in {store.info.ram_planned / 2**20:.0f} MiB")
-        print(f"{experts.misses} of {experts.hits + experts.misses} experts came from the drive")
+        print(f"{experts.misses} of {experts.hits + experts.misses} experts were read on demand")
+        print(f"{experts.guesses_used} of {experts.guesses} that were read early were used")
         print(f"PyTorch holds {copied:.1f} MiB of vectors")
     if not args.compare:
         return 0

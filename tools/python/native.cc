@@ -79,20 +79,27 @@ class Handle {
 
   nb::list Weights() const {
     nb::list weights;
-    for (int32_t id = 0; id < tierline_describe(Get().get())->weights; ++id) {
-      const tierline_weight_info* w = tierline_describe_weight(Get().get(), id);
-      weights.append(nb::make_tuple(id, Text(w->name), w->type,
-                                    tierline_class_name(w->weight_class), w->layer, w->count,
-                                    w->rows, w->cols, w->bytes));
-    }
+    for (int32_t id = 0; id < tierline_describe(Get().get())->weights; ++id)
+      weights.append(Weight(id));
     return weights;
+  }
+
+  nb::object Table() const {
+    const int32_t id = tierline_describe(Get().get())->table;
+    return id >= 0 ? nb::object(Weight(id)) : nb::none();
+  }
+
+  nb::tuple Weight(int32_t id) const {
+    const tierline_weight_info* w = tierline_describe_weight(Get().get(), id);
+    return nb::make_tuple(id, Text(w->name), w->type, tierline_class_name(w->weight_class),
+                          w->layer, w->count, w->rows, w->cols, w->bytes);
   }
 
   nb::dict Counts() const {
     nb::dict classes;
-    for (int32_t kind = 0; tierline_class_name(kind) != nullptr; ++kind) {
+    for (int32_t kind = 0; kind < TIERLINE_KV; ++kind) {
       nb::list counts;
-      for (int32_t counter = 0; counter <= TIERLINE_VRAM_EVICTIONS; ++counter) {
+      for (int32_t counter = 0; counter <= TIERLINE_WRITTEN_BYTES; ++counter) {
         counts.append(tierline_count(Get().get(), kind, counter));
       }
       classes[tierline_class_name(kind)] = counts;
@@ -135,6 +142,15 @@ class Handle {
     Call(tierline_prefetch_rows, weight, rows.data(), Dim(rows, 0));
   }
 
+  void HintRouterInput(int32_t layer, const Array<const float, 2>& x) const {
+    Call(tierline_hint_router_input, layer, x.data(), Dim(x, 0), Dim(x, 1));
+  }
+
+  template <auto kFunction>
+  void WithPath(const std::string& path) const {
+    Call(kFunction, path.c_str());
+  }
+
   void NGramRows(const Array<const int32_t, 1>& tokens, const Array<int64_t, 2>& rows) const {
     Require(Dim(rows, 1) == tierline_describe(Get().get())->rows_per_token,
             "the output has the wrong shape");
@@ -172,12 +188,18 @@ NB_MODULE(_native, module) {
       .def("close", &Handle::Close)
       .def("describe", &Handle::Describe)
       .def("weights", &Handle::Weights)
+      .def("table", &Handle::Table)
       .def("counts", &Handle::Counts)
       .def("matmul", &Handle::Matmul)
       .def("experts", &Handle::Experts, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg())
       .def("rows", &Handle::Rows)
       .def("prefetch_rows", &Handle::PrefetchRows)
+      .def("hint_router_input", &Handle::HintRouterInput)
+      .def("save_trace", &Handle::WithPath<tierline_save_trace>)
+      .def("save_hot_set", &Handle::WithPath<tierline_save_hot_set>)
+      .def("warm_start", &Handle::WithPath<tierline_warm_start>)
+      .def("save_timeline", &Handle::WithPath<tierline_save_timeline>)
       .def("ngram_rows", &Handle::NGramRows);
 }
 

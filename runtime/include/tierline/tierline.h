@@ -27,6 +27,7 @@ typedef struct tierline_error tierline_error;
 typedef struct tierline_options tierline_options;
 typedef struct tierline_model tierline_model;
 typedef struct tierline_lease tierline_lease;
+typedef struct tierline_sequence tierline_sequence;
 
 TIERLINE_API const char* tierline_version(void);
 
@@ -55,6 +56,12 @@ TIERLINE_API void tierline_options_free(tierline_options* options);
  * host-ram       the part of `ram` that the host keeps for itself    0
  * vram           a size or "auto" for each GPU, joined by "+"        0: no GPU
  * host-vram      the part of the first that the host keeps           0
+ * kv-ram         the part of `ram` for the KV store; 16M or more     0: no KV store
+ * kv-vram        the part of the first `vram` for copies of KV       0
+ * kv-folder      where KV goes when that RAM is full                 nowhere: appends fail
+ * prediction     "off" never reads an expert on Tierline's guess     on
+ * record-tokens  how many tokens tierline_save_trace can save        0
+ * timeline-events  the latest that tierline_save_timeline can save   0
  * reproducible   "yes" fixes one processor for each class            no
  * threads        the most threads that compute                       the fast cores
  * activations    "int8" or "exact"                                   int8
@@ -84,7 +91,7 @@ TIERLINE_API tierline_error* tierline_options_set_executor(tierline_options* opt
  * Reads the resident weights before it returns. */
 TIERLINE_API tierline_error* tierline_open(const char* path, const tierline_options* options,
                                            tierline_model** model);
-/* The memory goes back when the model is closed and its last lease is released. */
+/* The memory goes back when the model is closed and its last lease and sequence are gone. */
 TIERLINE_API void tierline_close(tierline_model* model);
 
 /* What a model holds */
@@ -97,7 +104,8 @@ typedef enum tierline_class {
   TIERLINE_HEAD,
   TIERLINE_EMBEDDING,
   TIERLINE_TABLE,
-  TIERLINE_SMALL
+  TIERLINE_SMALL,
+  TIERLINE_KV /* No weight has it. Its counts are of blocks, and "resident" means held now. */
 } tierline_class;
 
 /* NULL beyond the last class. */
@@ -125,6 +133,8 @@ typedef struct tierline_model_info {
   int64_t pinned_bytes; /* RAM that uploads read directly. The rest is copied to staging first. */
   double upload_bytes_per_second; /* Both measured at open. */
   double handoff_seconds;
+  /* The n-gram table's id, or -1. If it is in shards, this is `weights`, and stands for all. */
+  int32_t table;
 } tierline_model_info;
 
 typedef enum tierline_role {
@@ -169,7 +179,11 @@ typedef enum tierline_counter {
   TIERLINE_UPLOADS,
   TIERLINE_CPU_RUNS,
   TIERLINE_UPLOAD_BYTES,
-  TIERLINE_VRAM_EVICTIONS
+  TIERLINE_VRAM_EVICTIONS,
+  TIERLINE_GUESSES, /* Read on a hint or a prediction. One that is used also counts as a hit. */
+  TIERLINE_GUESSES_USED,
+  TIERLINE_GUESSES_WASTED, /* Cancelled, or evicted unused. */
+  TIERLINE_WRITTEN_BYTES
 } tierline_counter;
 
 /* -1 for an unknown class or counter. */
@@ -238,12 +252,30 @@ TIERLINE_API tierline_error* tierline_join(tierline_model* model, void* stream);
  * range. The outputs that it touched are NaN. Call this once the stream has finished. */
 TIERLINE_API tierline_error* tierline_check(tierline_model* model);
 
-/* Hints: start reads and return at once. They queue behind every read that a call is waiting for,
- * are dropped when there is no room, and never affect results. */
+/* Hints: start reads and return at once. They are dropped when there is no room, and never affect
+ * results. A prompt's table rows go on loading while the caller computes. Experts queue behind
+ * every read that a call is waiting for. */
 TIERLINE_API tierline_error* tierline_prefetch_rows(tierline_model* model, int32_t weight,
                                                     const int64_t* rows, int64_t count);
 TIERLINE_API tierline_error* tierline_prefetch_experts(tierline_model* model, int32_t layer,
                                                        const int32_t* experts, int64_t count);
+/* What a layer's router took, as tokens x width in RAM. Call it before that layer's experts. While
+ * it pays, Tierline applies the next layer's router to it, in place of guessing from history. */
+TIERLINE_API tierline_error* tierline_hint_router_input(tierline_model* model, int32_t layer,
+                                                        const float* x, int64_t tokens,
+                                                        int64_t width);
+
+/* Records of a run. Each file appears whole or not at all; docs/formats.md has their formats. */
+
+/* The routing of the first `record-tokens` tokens, from operations and from leases. It ends at a
+ * call that does not name `experts_used` experts for each token. */
+TIERLINE_API tierline_error* tierline_save_trace(tierline_model* model, const char* path);
+/* How often each expert was chosen lately, but for those that are resident in VRAM. */
+TIERLINE_API tierline_error* tierline_save_hot_set(tierline_model* model, const char* path);
+/* Fills the RAM cache from this model's hot set, and waits for the reads. */
+TIERLINE_API tierline_error* tierline_warm_start(tierline_model* model, const char* path);
+/* Reads, copies and kernels since the last save, for ui.perfetto.dev. Waits for submitted work. */
+TIERLINE_API tierline_error* tierline_save_timeline(tierline_model* model, const char* path);
 
 /* Leases: weights of any type held in memory, for the host's own kernels */
 
@@ -279,6 +311,66 @@ TIERLINE_API tierline_error* tierline_lease_rows(tierline_model* model, int32_t 
  * asked for, with its matrices one after another. Views last until the lease is released. */
 TIERLINE_API tierline_error* tierline_lease_next(tierline_lease* lease, const tierline_view** view);
 TIERLINE_API void tierline_lease_release(tierline_lease* lease);
+
+/* The KV store: what attention remembers of each sequence, as bytes, in VRAM, RAM and a file
+ *
+ * A call that fails leaves its sequence as it was. */
+
+/* A list of rows, such as one layer's keys and values. A block is what moves and is gathered as
+ * one, of up to 256 KiB. Every block takes the room of the largest, so keep them alike. */
+typedef struct tierline_kv_lane {
+  int64_t row_bytes;
+  int32_t block_rows;
+  int32_t tokens_per_row; /* Above 1 for pooled keys. */
+} tierline_kv_lane;
+
+/* Call it once. `state_bytes` is the recurrent state's size, or 0. A sequence keeps the last
+ * `checkpoints` states that were saved. */
+TIERLINE_API tierline_error* tierline_kv_define(tierline_model* model,
+                                                const tierline_kv_lane* lanes, int32_t count,
+                                                int64_t state_bytes, int32_t checkpoints);
+
+TIERLINE_API tierline_error* tierline_sequence_create(tierline_model* model,
+                                                      tierline_sequence** sequence);
+/* A copy that shares its blocks. Roll it back to share only a prefix. */
+TIERLINE_API tierline_error* tierline_sequence_fork(const tierline_sequence* parent,
+                                                    tierline_sequence** sequence);
+/* Keeps at most `tokens`. A state cannot be rewound, so with one the sequence goes back to its last
+ * checkpoint at or before that, or to its start. */
+TIERLINE_API tierline_error* tierline_sequence_roll_back(tierline_sequence* sequence,
+                                                         int64_t tokens, int64_t* kept);
+/* -1 for an unknown lane. */
+TIERLINE_API int64_t tierline_sequence_rows(const tierline_sequence* sequence, int32_t lane);
+TIERLINE_API void tierline_sequence_free(tierline_sequence* sequence);
+
+TIERLINE_API tierline_error* tierline_kv_append(tierline_sequence* sequence, int32_t lane,
+                                                const void* rows, int64_t count);
+/* Writes count x block_rows rows. Those past the lane's end are zero. */
+TIERLINE_API tierline_error* tierline_kv_gather(const tierline_sequence* sequence, int32_t lane,
+                                                const int64_t* blocks, int64_t count, void* rows);
+/* The same on a stream, like the operations above, with rows and addresses in multiples of 16
+ * bytes. Other calls see an append once the stream has got past it. */
+TIERLINE_API tierline_error* tierline_submit_kv_append(tierline_sequence* sequence, int32_t lane,
+                                                       const void* rows, int64_t count,
+                                                       void* stream);
+TIERLINE_API tierline_error* tierline_submit_kv_gather(tierline_sequence* sequence, int32_t lane,
+                                                       const int64_t* blocks, int64_t count,
+                                                       void* rows, void* stream);
+
+/* The host keeps the live state. This saves a checkpoint of it, as it is after `tokens`. */
+TIERLINE_API tierline_error* tierline_kv_save_state(tierline_sequence* sequence, int64_t tokens,
+                                                    const void* state);
+/* The last checkpoint, or zeros after 0 tokens. */
+TIERLINE_API tierline_error* tierline_kv_load_state(const tierline_sequence* sequence, void* state,
+                                                    int64_t* tokens);
+
+/* Writes the sequence to a file that only its owner can read. After a kill or a full disk, the file
+ * that was there is whole. Free the sequence to get its room back. */
+TIERLINE_API tierline_error* tierline_sequence_park(const tierline_sequence* sequence,
+                                                    const char* path);
+/* Refuses a file that is damaged, or is of another model or other lanes. */
+TIERLINE_API tierline_error* tierline_sequence_restore(tierline_model* model, const char* path,
+                                                       tierline_sequence** sequence);
 
 #ifdef __cplusplus
 }

@@ -62,6 +62,10 @@ class Counts(NamedTuple):
     cpu_runs: int
     upload_bytes: int
     vram_evictions: int
+    guesses: int
+    guesses_used: int
+    guesses_wasted: int
+    written_bytes: int
 
 
 def _floats(values: ArrayLike) -> Floats:
@@ -99,7 +103,12 @@ class Model:
         settings += [("pin", f"{kind}={tier}") for kind, tier in (pin or {}).items()]
         self._handle = Handle(os.fspath(path), settings)
         self.info = Info(**self._handle.describe())
-        self.weights = {fields[1]: Weight(*fields) for fields in self._handle.weights()}
+        self.weights = {each[1]: Weight(*each) for each in self._handle.weights()}
+        # A table in shards is not among the weights, but its rows can be asked for by its name.
+        self.table = Weight(*fields) if (fields := self._handle.table()) else None
+
+    def _rows_of(self, name: str) -> Weight:
+        return self.table if self.table and name == self.table.name else self.weights[name]
 
     def close(self) -> None:
         self._handle.close()
@@ -152,7 +161,7 @@ class Model:
 
     def rows(self, name: str, rows: ArrayLike) -> Floats:
         """Decoded rows of a table, an embedding or any unrotated matrix: (..., cols)."""
-        weight = self.weights[name]
+        weight = self._rows_of(name)
         ids = _ids(rows, np.int64)
         y = np.empty((ids.size, weight.cols), np.float32)
         self._handle.rows(weight.id, ids.reshape(-1), y)
@@ -160,7 +169,27 @@ class Model:
 
     def prefetch_rows(self, name: str, rows: ArrayLike) -> None:
         """Starts reading rows that will be asked for soon."""
-        self._handle.prefetch_rows(self.weights[name].id, _ids(rows, np.int64).reshape(-1))
+        self._handle.prefetch_rows(self._rows_of(name).id, _ids(rows, np.int64).reshape(-1))
+
+    def hint_router_input(self, layer: int, x: ArrayLike) -> None:
+        """Lets the next layer's router run early. Call it before this layer's experts."""
+        inputs = _floats(x)
+        self._handle.hint_router_input(layer, inputs.reshape(_matrix(inputs)))
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """The routing so far. Needs the option record_tokens."""
+        self._handle.save_trace(os.fspath(path))
+
+    def save_hot_set(self, path: str | os.PathLike[str]) -> None:
+        self._handle.save_hot_set(os.fspath(path))
+
+    def warm_start(self, path: str | os.PathLike[str]) -> None:
+        """Fills the expert cache from an earlier run's hot set."""
+        self._handle.warm_start(os.fspath(path))
+
+    def save_timeline(self, path: str | os.PathLike[str]) -> None:
+        """For ui.perfetto.dev. Needs the option timeline_events."""
+        self._handle.save_timeline(os.fspath(path))
 
     def ngram_rows(self, tokens: ArrayLike, context: int = 0) -> NDArray[np.int64]:
         """The table rows of a sequence's tokens, but for the first `context` of them."""

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -107,6 +108,11 @@ inline uint32_t PermuteOrSign(uint32_t low, uint32_t high, uint32_t selector) {
     bytes |= ((selector & 8) == 0 ? byte : byte / 128 * 0xFFU) << 8 * i;
   }
   return bytes;
+}
+
+// A GPU's clock has an origin of its own.
+inline int64_t Nanoseconds() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 inline float FromHalf(uint16_t bits) { return HalfToFloat(bits); }

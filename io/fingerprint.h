@@ -1,0 +1,12 @@
+// Ties a saved file to its model.
+#pragma once
+
+#include "io/manifest.h"
+
+namespace tierline {
+
+// Covers every weight's name, type and shape, and up to 4 KiB from its middle, so that a fine-tuned
+// model differs from its base. It does not depend on paths, on sharding or on the order of tensors.
+absl::StatusOr<uint64_t> Fingerprint(const Manifest& manifest);
+
+}  // namespace tierline
