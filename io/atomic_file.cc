@@ -59,7 +59,8 @@ absl::Status AtomicFile::WriteAt(int64_t offset, std::span<const uint8_t> bytes)
       sync_file_range(descriptor_, offset, std::ssize(some), SYNC_FILE_RANGE_WRITE);
     bytes = bytes.subspan(some.size());
     size_ = std::max(size_, offset += std::ssize(some));
-    if ((cached_bytes_ += std::ssize(some)) == most_cached_bytes_) TIERLINE_TRY(Flush());
+    cached_bytes_ += std::ssize(some);
+    if (cached_bytes_ == most_cached_bytes_) TIERLINE_TRY(Flush());
   }
   return absl::OkStatus();
 }

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kChunkBytes = kMiB;
 constexpr int64_t kMaxDemandBytes = 32 * kMiB;
 // A demand may have to wait behind this much, since a started read cannot be recalled.
-constexpr int64_t kMaxGuessBytes = 2 * kMiB;
+constexpr int64_t kMaxGuessBytes = 4 * kMiB;
 constexpr int kTagsKeptForDemands = kMaxReadsInFlight / 2;
 constexpr int kMaxFruitlessTries = 16;
 

@@ -52,6 +52,17 @@ std::span<const uint16_t> RoutingGenerator::Next() {
   return chosen;
 }
 
+Trace GenerateTrace(int64_t tokens, int layers, int experts, int top_k) {
+  Trace trace{tokens, layers, experts, top_k};
+  trace.chosen.resize(tokens * layers * top_k);
+  for (int layer = 0; layer < layers; ++layer) {
+    RoutingGenerator generator(experts, top_k, layer);
+    for (int64_t token = 0; token < tokens; ++token)
+      std::ranges::copy(generator.Next(), &trace.chosen[(token * layers + layer) * top_k]);
+  }
+  return trace;
+}
+
 size_t RoutingGenerator::Draw(const std::vector<float>& cumulative) {
   return std::ranges::lower_bound(cumulative, random_.Uniform() * cumulative.back()) -
          cumulative.begin();

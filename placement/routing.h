@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "io/trace.h"
 #include "kernels/random.h"
 
 namespace tierline {
@@ -30,5 +31,7 @@ class RoutingGenerator {
   std::vector<uint16_t> history_;  // A ring of tokens.
   int64_t tokens_ = 0;
 };
+
+Trace GenerateTrace(int64_t tokens, int layers, int experts, int top_k);
 
 }  // namespace tierline

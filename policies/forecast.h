@@ -19,9 +19,9 @@ class Forecast {
   Forecast(std::span<const int> experts_by_layer, int window);
 
   // `experts` are the choices of `tokens` tokens, one token after another.
-  void Observe(int layer, std::span<const int32_t> experts, int64_t tokens);
+  void Observe(int number, std::span<const int32_t> experts, int64_t tokens);
   // Starts a layer from the uses per token of an earlier run.
-  void Assume(int layer, std::span<const float> rates);
+  void Assume(int number, std::span<const float> rates);
 
   // By expert, as of the layer's last run: how many of its runs will pass it by.
   std::span<const float> Waits(int layer) const { return layers_[layer].waits; }
@@ -42,7 +42,7 @@ class Forecast {
     std::vector<float> waits;
   };
 
-  void Blend(Layer& layer, std::span<const float> uses, float steps);
+  static void Blend(Layer& layer, std::span<const float> uses, float steps);
 
   std::vector<Layer> layers_;
   SimilarTokens similar_;

@@ -28,13 +28,13 @@ class ForecastEviction final : public EvictionPolicy {
   void Released(Slot slot) override;
   void Removed(Slot slot) override;
   std::optional<Slot> Victim(absl::FunctionRef<bool(Slot)> may_go) override;
-  void Routed(int layer, std::span<const int32_t> experts, int64_t tokens) override;
+  void Routed(int number, std::span<const int32_t> experts, int64_t tokens) override;
   void Expected(Slot slot) override;
 
-  void Assume(int layer, std::span<const float> rates);
+  void Assume(int number, std::span<const float> rates);
   // Uses per token. 1 for what is expected, and for what is not an expert.
   float RateOf(Slot slot) const;
-  float RateOf(int layer, int expert) const;
+  float RateOf(int number, int expert) const;
   // Returns the number of the layer that runs next, and Forecast::ScoreNext.
   int ScoreNext(int64_t tokens, std::vector<float>& scores) const;
 
@@ -57,7 +57,7 @@ class ForecastEviction final : public EvictionPolicy {
     int64_t last_used = 0;
   };
 
-  void Rekey(int layer);
+  void Rekey(int index);
   void SetKey(Slot slot, bool may_go);
   // The next slot to offer, and its wait in tokens.
   std::optional<std::pair<Slot, float>> WorstExpert();

@@ -10,8 +10,8 @@ constexpr float kLeastScore = 0.02F;
 constexpr float kLeastChance = 0.04F;
 constexpr float kBinMemory = 1000;  // Candidates.
 constexpr double kFading = 1.0 / 256;
-// Ending a read costs the CPU about as much again as starting it.
-constexpr double kCostOverStart = 2;
+// A read also costs an interrupt, and memory bandwidth that the kernels want.
+constexpr double kCostOverStart = 1.5;
 constexpr int64_t kRouterTrials = 512;
 constexpr int64_t kRouterRetry = 32;
 
@@ -68,7 +68,8 @@ void Guesser::Resolve(std::span<const int32_t> chosen, bool same_layer) {
 }
 
 void Guesser::Learn(const Round& round) {
-  if (round.misses > 0) {
+  // Counting the wait that guesses cause would call for more guesses.
+  if (round.misses > 0 && !round.guesses_were_late) {
     stall_seconds_ += round.stall_seconds - kFading * stall_seconds_;
     misses_ += static_cast<double>(round.misses) - kFading * misses_;
   }

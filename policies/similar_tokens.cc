@@ -21,7 +21,7 @@ SimilarTokens::SimilarTokens(std::span<const int> experts_by_layer, int window)
   for (const int experts : experts_by_layer) {
     layers_.push_back({std::vector<uint64_t>(size_t{1} * experts * (window / 64)),
                        std::vector<uint16_t>(size_t{kMostChoices} * window),
-                       std::vector<uint8_t>(window)});
+                       std::vector<int8_t>(window)});
   }
 }
 

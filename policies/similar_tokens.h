@@ -15,17 +15,17 @@ class SimilarTokens {
   SimilarTokens(std::span<const int> experts_by_layer, int window);
 
   // A layer at or before the last one starts a new token.
-  void Observe(int layer, std::span<const int32_t> experts);
+  void Observe(int number, std::span<const int32_t> experts);
 
   // Adds to `shares`, by expert, `weight` times the share of the similar tokens that chose it in
   // this layer `ahead` tokens later.
-  void AddChoices(int layer, int ahead, float weight, std::span<float> shares) const;
+  void AddChoices(int number, int ahead, float weight, std::span<float> shares) const;
 
  private:
   struct Layer {
     std::vector<uint64_t> chosen_by;  // For each expert, a bit for each token.
     std::vector<uint16_t> choices;    // For each token, kMostChoices of them.
-    std::vector<uint8_t> counts;
+    std::vector<int8_t> counts;
   };
   struct Neighbour {
     float weight;

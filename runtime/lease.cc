@@ -6,7 +6,7 @@
 
 namespace tierline {
 
-absl::StatusOr<Lease> Lease::OfExperts(std::shared_ptr<Model> model, int layer,
+absl::StatusOr<Lease> Lease::OfExperts(const std::shared_ptr<Model>& model, int layer,
                                        std::span<const int32_t> experts, absl::Duration timeout) {
   TIERLINE_TRY(model->Layer(layer, experts).status());
   const bool resident = model->store->HoldsLayer(layer, true);

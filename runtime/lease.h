@@ -15,7 +15,7 @@ namespace tierline {
 
 class Lease {
  public:
-  static absl::StatusOr<Lease> OfExperts(std::shared_ptr<Model> model, int layer,
+  static absl::StatusOr<Lease> OfExperts(const std::shared_ptr<Model>& model, int layer,
                                          std::span<const int32_t> experts, absl::Duration timeout);
   static absl::StatusOr<Lease> OfRows(std::shared_ptr<Model> model, int weight, int64_t first_row,
                                       int64_t rows, absl::Duration timeout);

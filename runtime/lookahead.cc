@@ -59,8 +59,8 @@ void Lookahead::GuessNext(absl::FunctionRef<bool(const UnitKey&)> is_above) {
                                            : Predictor::kHistory,
                               by_router ? router_scores_ : scores_,
                               static_cast<int>(std::min(2 * tokens * top_k_, kMostGuesses)),
-                              [&](int expert) {
-                                const UnitKey unit = UnitKey::Expert(guessed_layer_, expert);
+                              [&, layer = guessed_layer_](int expert) {
+                                const UnitKey unit = UnitKey::Expert(layer, expert);
                                 return !ledger.Find(unit) && !is_above(unit);
                               });
   });

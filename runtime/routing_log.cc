@@ -135,7 +135,8 @@ absl::Status RoutingLog::ReadHottest(std::span<const float> rates) {
   std::vector<UnitKey> units;
   int64_t room = store_.plan.cache_bytes;
   for (const auto& [rate, unit] : ranked) {
-    if ((room -= UnitBytes(ExtentsOf(unit, store_.manifest, store_.plan))) < 0) break;
+    room -= UnitBytes(ExtentsOf(unit, store_.manifest, store_.plan));
+    if (room < 0) break;
     units.push_back(unit);
   }
   UnitStream stream(store_.cache(), store_.stream_cache(), units);

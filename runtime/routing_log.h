@@ -21,7 +21,7 @@ class RoutingLog {
 
   bool recording() const { return most_tokens_ > 0; }
   // Ids that are out of range are left out.
-  void Add(int layer, std::span<const int32_t> experts, int64_t tokens);
+  void Add(int number, std::span<const int32_t> experts, int64_t tokens);
 
   absl::Status SaveTrace(const std::filesystem::path& path);
   absl::Status SaveHotSet(const std::filesystem::path& path, uint64_t fingerprint);

@@ -57,6 +57,7 @@ class RowList {
     if (IsTableRows(like))
       return store.table_cache().Hint(absent.size(), [&](size_t i) { return At(absent[i]); });
     std::vector<UnitKey> units;
+    units.reserve(absent.size());
     for (const size_t i : absent) units.push_back(UnitKey::Rows(id, rows[i], rows[i] + 1));
     store.row_cache().Prefetch(units);
   }

@@ -8,7 +8,9 @@ namespace {
 
 constexpr int kRowBits = 44;  // A tensor has fewer elements, and a model fewer than 2^20 weights.
 
-uint64_t KeyOf(TableRow place) { return uint64_t(place.weight) << kRowBits | uint64_t(place.row); }
+uint64_t KeyOf(TableRow place) {
+  return static_cast<uint64_t>(place.weight) << kRowBits | static_cast<uint64_t>(place.row);
+}
 
 }  // namespace
 
@@ -20,7 +22,8 @@ TableCache::TableCache(const UnitCache::Context& context, Arena arena)
       counters_(context.counters[WeightClass::kTable]),
       buffers_(sizes_.buffers),
       entries_(sizes_.rows) {
-  for (int16_t buffer = 0; buffer < sizes_.buffers; ++buffer) free_buffers_.push_back(buffer);
+  for (int64_t buffer = 0; buffer < sizes_.buffers; ++buffer)
+    free_buffers_.push_back(static_cast<int16_t>(buffer));
 }
 
 TableCache::~TableCache() {

@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace tierline {
-namespace {
-
-// How far a stream reads ahead of its consumer.
-constexpr size_t kMostLoading = 128;
-constexpr int64_t kMostBytesAtOnce = 64 * kMiB;
-
-}  // namespace
 
 void WaitForAny(UnitCache& cache, std::span<const Pin> pins) {
   const auto is_done = [](const Pin& pin) { return pin && pin->reads.done(); };
@@ -26,47 +19,52 @@ UnitStream::UnitStream(UnitCache& cache, UnitCache& spare, std::span<const UnitK
   std::vector<Pin> present(units.size());
   cache.PinPresent(units, present);
   for (size_t i = 0; i < units.size(); ++i) indices_.push_back(i);
-  next_ = std::stable_partition(indices_.begin(), indices_.end(),
-                                [&](size_t i) { return present[i] != nullptr; }) -
-          indices_.begin();
+  const size_t hits = std::stable_partition(indices_.begin(), indices_.end(),
+                                            [&](size_t i) { return present[i] != nullptr; }) -
+                      indices_.begin();
+  window_ = {.size = units.size(), .hits = hits, .held_end = hits};
   for (const size_t i : indices_) {
     units_.push_back(units[i]);
     pins_.push_back(std::move(present[i]));
   }
   ReadMore(cache_);
+  window_.StartGroup();
 }
 
 absl::StatusOr<std::span<const ReadyUnit>> UnitStream::Next(size_t most) {
   batch_.clear();
   batch_pins_.clear();
-  while (first_held_ < next_ && !pins_[first_held_]) ++first_held_;
-  if (first_held_ == units_.size()) return batch_;
-
-  ReadMore(cache_);
-  for (UnitCache* cache : {&cache_, &spare_}) {
-    if (first_held_ < next_) break;
-    cache->FinishGuesses();
-    ReadMore(*cache);
-  }
-  if (first_held_ == next_) return OverBudget("no room to read a weight into");
-  WaitForAny(cache_, std::span(pins_).subspan(first_held_, next_ - first_held_));
+  while (window_.group_start < window_.group_end && !pins_[window_.group_start])
+    ++window_.group_start;
+  if (window_.group_start == window_.size) return batch_;
+  if (window_.group_start == window_.group_end) TIERLINE_TRY(StartGroup());
+  WaitForAny(cache_, std::span(pins_).first(window_.group_end).subspan(window_.group_start));
   TIERLINE_TRY(CollectReady(most));
   return batch_;
 }
 
+absl::Status UnitStream::StartGroup() {
+  ReadMore(cache_);
+  for (UnitCache* cache : {&cache_, &spare_}) {
+    if (window_.holds_more()) break;
+    cache->FinishGuesses();
+    ReadMore(*cache);
+  }
+  if (!window_.holds_more()) return OverBudget("no room to read a weight into");
+  window_.StartGroup();
+  return absl::OkStatus();
+}
+
 void UnitStream::ReadMore(UnitCache& cache) {
-  const auto held = std::span(pins_).subspan(first_held_, next_ - first_held_);
-  const size_t loading =
-      std::ranges::count_if(held, [](const Pin& pin) { return pin && !pin->reads.done(); });
-  const size_t count =
-      std::min(units_.size() - next_, kMostLoading - std::min(loading, kMostLoading));
+  const size_t count = window_.MayRead();
   if (count == 0) return;
-  next_ += cache.PinInOrder(std::span(units_).subspan(next_, count),
-                            std::span(pins_).subspan(next_, count), kMostBytesAtOnce);
+  window_.held_end += cache.PinInOrder(std::span(units_).subspan(window_.held_end, count),
+                                       std::span(pins_).subspan(window_.held_end, count),
+                                       StreamWindow::kMostBytesAtOnce);
 }
 
 absl::Status UnitStream::CollectReady(size_t most) {
-  for (size_t i = first_held_; i < next_ && batch_.size() < most; ++i) {
+  for (size_t i = window_.group_start; i < window_.group_end && batch_.size() < most; ++i) {
     if (!pins_[i] || !pins_[i]->reads.done()) continue;
     TIERLINE_TRY(pins_[i]->reads.status());
     batch_.push_back({indices_[i], pins_[i]->pieces});

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "policies/stream_window.h"
 #include "runtime/unit_cache.h"
 
 namespace tierline {
@@ -29,18 +30,17 @@ class UnitStream {
   Pin Keep(size_t position) { return std::move(batch_pins_[position]); }
 
  private:
+  absl::Status StartGroup();
   void ReadMore(UnitCache& cache);
   absl::Status CollectReady(size_t most);
 
   UnitCache& cache_;
   UnitCache& spare_;
-  // Hits, then misses. Those before `first_held_` are done with; misses from `next_` are not
-  // pinned yet.
+  // Hits, then misses.
   std::vector<UnitKey> units_;
   std::vector<size_t> indices_;
   std::vector<Pin> pins_;
-  size_t first_held_ = 0;
-  size_t next_ = 0;
+  StreamWindow window_;
   std::vector<ReadyUnit> batch_;
   std::vector<Pin> batch_pins_;
 };

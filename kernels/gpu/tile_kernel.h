@@ -89,8 +89,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     __syncthreads();
     for (int i = Thread(); i < kTileRows * kGroups; i += kThreads) {
       const int line = i / (D::kRowsInTile * kGroups) * D::kRowsInTile + i % D::kRowsInTile;
-      const uint32_t group = base + i / D::kRowsInTile % kGroups;
-      if (static_cast<int>(group) >= groups) continue;
+      const int column = base + i / D::kRowsInTile % kGroups;
+      if (column >= groups) continue;
+      const uint32_t group = column;
       memory.weights.Put(
           line, group - base,
           Form::Weights(decoder, {static_cast<uint32_t>(min(first_row + line, operand.rows - 1)),

@@ -44,7 +44,7 @@ class OnDevice {
 
 cudaStream_t Native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 
-CUstreamBatchMemOpParams WriteWord(uint32_t* word, uint32_t value) {
+CUstreamBatchMemOpParams WriteWord(const uint32_t* word, uint32_t value) {
   CUstreamBatchMemOpParams operation{};
   operation.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
   operation.writeValue.address = reinterpret_cast<CUdeviceptr>(word);
@@ -52,7 +52,7 @@ CUstreamBatchMemOpParams WriteWord(uint32_t* word, uint32_t value) {
   return operation;
 }
 
-CUstreamBatchMemOpParams AwaitWord(uint32_t* word, uint32_t value) {
+CUstreamBatchMemOpParams AwaitWord(const uint32_t* word, uint32_t value) {
   CUstreamBatchMemOpParams operation{};
   operation.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
   operation.waitValue.address = reinterpret_cast<CUdeviceptr>(word);
@@ -222,7 +222,7 @@ class CudaGpu final : public Gpu {
   }
 
   template <class Release>
-  Arena Owning(void* memory, int64_t bytes, Release release) const {
+  Arena Owning(void* memory, int64_t bytes, const Release& release) const {
     const auto on_its_device = [ordinal = facts_.ordinal, release](uint8_t* start) {
       const OnDevice here(ordinal);
       release(start);

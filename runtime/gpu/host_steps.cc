@@ -69,7 +69,7 @@ absl::Status HostSteps::Dispatch(HostStep step, const Note& note) {
 }
 
 // The note's `x` is room for the moves, and its `y` is the caller's array in VRAM.
-absl::Status HostSteps::GatherKv(const Note& note) {
+absl::Status HostSteps::GatherKv(const Note& note) const {
   KvMoves moves = KvMoves::In(reinterpret_cast<uint8_t*>(note.x), note.tokens, note.cols);
   moves.fills.Clear();
   moves.copies.Clear();

@@ -44,7 +44,7 @@ class HostSteps {
 
  private:
   absl::Status Dispatch(HostStep step, const Note& note) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status GatherKv(const Note& note);
+  absl::Status GatherKv(const Note& note) const;
   void SpoilOutputs(HostStep step, const Note& note) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   ExpertWaves* WavesOf(int layer) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -119,7 +119,7 @@ absl::Status Load(const Parking& parking, const Files& files, KvSequence& sequen
   const File& file = *files[0];
   const KvLayout& layout = parking.store.layout();
   TIERLINE_ASSIGN(const Words header, ReadHeader(file));
-  if (header[kModelField] != static_cast<int64_t>(parking.fingerprint))
+  if (std::bit_cast<uint64_t>(header[kModelField]) != parking.fingerprint)
     return BadFile("it was parked by another model");
   const Words meaning = Meaning(layout);
   auto rest = std::span(header).subspan(kFields);

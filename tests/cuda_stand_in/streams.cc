@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <memory>
+#include <ranges>
 #include <set>
 #include <thread>
 #include <vector>
@@ -26,6 +27,7 @@ struct Operation {
 };
 
 // Where a stream or an event stands.
+// NOLINTNEXTLINE(misc-use-internal-linkage): a base of CUDA's global types.
 struct Position {
   int device = current_device;
   Operations last;
@@ -221,8 +223,8 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int /*mode*/) {
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const auto lock = Enter();
   Operations joined = stream->last;
-  for (auto next = captured.operations.rbegin(); next != captured.operations.rend(); ++next) {
-    if (joined.contains(*next)) joined.insert((*next)->after.begin(), (*next)->after.end());
+  for (const auto& next : std::views::reverse(captured.operations)) {
+    if (joined.contains(next)) joined.insert(next->after.begin(), next->after.end());
   }
   for (cudaStream_t each : std::exchange(capturing, {})) {
     each->last = std::move(each->before_capture);

@@ -27,8 +27,8 @@ class GpuConformanceTest : public GpuTest,
     const auto groups = static_cast<int>(CeilDiv(size, gpu::kGroupCols));
     const gpu::Turn turn = TurnOf(rotation, size);
     const uint8_t* scales = bench.Put(std::span(rotation.scales, 4 * x.size()));
-    float* in = bench.Put<float>(x);
-    float* out = bench.Put<float>(std::vector<float>(groups * gpu::kGroupCols));
+    auto* in = bench.Put<float>(x);
+    auto* out = bench.Put<float>(std::vector<float>(groups * gpu::kGroupCols));
     const gpu::Operand operand{.placed = {.scales = {scales, scales}},
                                .rows = size,
                                .cols = size,

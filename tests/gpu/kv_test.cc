@@ -12,7 +12,7 @@ class GpuTierKvTest : public GpuTest {
   static absl::Status Gather(const StreamHost& host, const TestSequence& sequence, int lane,
                              std::span<const int64_t> blocks, std::vector<uint8_t>& got) {
     got.assign(blocks.size() * TestSequence::BlockBytes(lane), 0xEE);
-    uint8_t* out = host.Put<uint8_t>(got);
+    auto* out = host.Put<uint8_t>(got);
     TIERLINE_TRY(ToStatus(tierline_submit_kv_gather(sequence.handle.get(), lane, host.Put(blocks),
                                                     std::ssize(blocks), out, host.stream)));
     return host.Fetch(reinterpret_cast<float*>(out),
@@ -58,7 +58,7 @@ TEST_F(GpuTierKvTest, AGraphAppendsAtEachReplay) {
   DefineKv(host, false);
   TestSequence sequence(host);
   std::vector<uint8_t> row(kTestLanes[0].row_bytes);
-  uint8_t* copy = host.Put<uint8_t>(row);
+  auto* copy = host.Put<uint8_t>(row);
   ASSERT_OK_AND_ASSIGN(const Graph token, host.gpu->Capture(host.stream, [&] {
     TIERLINE_TRY(
         ToStatus(tierline_submit_kv_append(sequence.handle.get(), 0, copy, 1, host.stream)));

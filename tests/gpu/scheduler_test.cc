@@ -86,7 +86,7 @@ TEST_P(RandomSchedulerTest, AnyMachineInAnyOrderGivesTheAnswer) {
                       std::back_inserter(expected));
   }
   std::vector<float> y(expected.size());
-  float* out = host.Put<float>(y);
+  auto* out = host.Put<float>(y);
   float* next = out;
   const int64_t waits = stand_in::CurrentUsage().waits;
   for (const ExpertsJob& job : jobs) {
@@ -179,7 +179,7 @@ TEST_F(SchedulerTest, ABudgetIsCutToWhatIsFree) {
 TEST_F(SchedulerTest, ClosingWaitsForWorkInFlight) {
   StreamHost host({{"vram", "least"}, {"ram", "least"}, {"pin", "spine=nvme"}});
   const ExpertsJob job(3);
-  float* out = host.Put<float>(job.x);
+  auto* out = host.Put<float>(job.x);
   ASSERT_OK(ToStatus(tierline_submit_experts(
       host.model(), 0, host.Put<float>(job.x), 1, Tiny::kWidth, host.Put<int32_t>(job.ids),
       host.Put<float>(job.weights), job.top_k, out, host.stream)));

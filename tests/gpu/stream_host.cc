@@ -38,7 +38,7 @@ absl::Status StreamHost::Fetch(const float* from, std::span<float> to) const {
 absl::Status StreamHost::CallMatmul(std::vector<tierline_product> products,
                                     std::span<const float> x, int64_t cols,
                                     std::span<float> y) const {
-  float* out = Put<float>(y);
+  auto* out = Put<float>(y);
   for (tierline_product& product : products) product.y = out + (product.y - y.data());
   absl::Status status = ToStatus(
       tierline_submit_matmul(model(), products.data(), static_cast<int32_t>(products.size()),
@@ -51,7 +51,7 @@ absl::Status StreamHost::CallExperts(int layer, std::span<const float> x,
                                      std::span<const int32_t> experts,
                                      std::span<const float> weights, std::span<float> y) const {
   const int64_t tokens = std::ssize(x) / Tiny::kWidth;
-  float* out = Put<float>(y);
+  auto* out = Put<float>(y);
   absl::Status status = ToStatus(tierline_submit_experts(
       model(), layer, Put(x), tokens, Tiny::kWidth, Put(experts), Put(weights),
       static_cast<int32_t>(std::ssize(experts) / tokens), out, stream));
@@ -61,7 +61,7 @@ absl::Status StreamHost::CallExperts(int layer, std::span<const float> x,
 
 absl::Status StreamHost::CallRows(int32_t weight, std::span<const int64_t> rows,
                                   std::span<float> y) const {
-  float* out = Put<float>(y);
+  auto* out = Put<float>(y);
   absl::Status status =
       ToStatus(tierline_submit_rows(model(), weight, Put(rows), std::ssize(rows), out, stream));
   status.Update(Fetch(out, y));

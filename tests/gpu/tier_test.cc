@@ -114,9 +114,9 @@ TEST_F(GpuTierTest, AGraphReplaysWithOtherIdsAndMisses) {
     const auto x = RandomFloats(Tiny::kWidth, random_);
     std::vector<float> y(Tiny::kLayers * Tiny::kTopK * Tiny::kWidth + 160);
     const float* input = host.Put<float>(x);
-    float* out = host.Put<float>(y);
-    int32_t* ids = host.Put<int32_t>(RandomIds(1));
-    int64_t* row = host.Put<int64_t>(std::vector<int64_t>(1));
+    auto* out = host.Put<float>(y);
+    auto* ids = host.Put<int32_t>(RandomIds(1));
+    auto* row = host.Put<int64_t>(std::vector<int64_t>(1));
     ASSERT_OK_AND_ASSIGN(const Graph token, host.gpu->Capture(host.stream, [&] {
       float* next = out;
       for (int layer = 0; layer < Tiny::kLayers; ++layer, next += Tiny::kTopK * Tiny::kWidth) {
@@ -152,7 +152,7 @@ TEST_F(GpuTierTest, ABadIdOnTheDeviceIsAnErrorAndNotANumber) {
        {std::pair("1G", "table=vram"), {"least+3", "table=nvme"}, {"1G", "expert=ram"}}) {
     const StreamHost host({{"vram", vram}, {"ram", "1G"}, {"pin", pin}});
     std::vector<float> y(Tiny::kWidth);
-    float* out = host.Put<float>(y);
+    auto* out = host.Put<float>(y);
     ASSERT_OK(ToStatus(tierline_submit_experts(host.model(), 0, host.Put<float>(x), 1, Tiny::kWidth,
                                                host.Put<int32_t>(std::vector{3, Tiny::kExperts}),
                                                host.Put<float>(x), 2, out, host.stream)));

@@ -153,7 +153,7 @@ TEST_F(ReadQueueTest, DemandsOvertakeGuessesAndAGuessCanBePromoted) {
   unruly_->SetStalled(true);
   guess.Start(queue, Priority::kGuess);
   demand.Start(queue);
-  ASSERT_EQ(unruly_->started().size(), 3);
+  ASSERT_EQ(unruly_->started().size(), files_[0]->direct() ? 5 : 3);
   EXPECT_EQ(unruly_->started().back().offset, 5 * kMiB);
   if (!files_[0]->direct()) return;
   queue.Promote(guess.group);

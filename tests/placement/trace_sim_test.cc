@@ -65,16 +65,9 @@ TEST(TraceSimTest, TheDefaultClosesAThirdOfTheGapAndNeverLosesToLru) {
 
 // Half way through, every expert changes its name, as with a new topic.
 TEST(TraceSimTest, TheDefaultKeepsUpWithLruWhenTheRoutingShifts) {
-  Trace trace{1500, 4, 256, 8};
-  std::vector<RoutingGenerator> layers;
-  for (int layer = 0; layer < trace.layers; ++layer)
-    layers.emplace_back(trace.experts, trace.top_k, layer);
-  for (int64_t token = 0; token < trace.tokens; ++token) {
-    for (RoutingGenerator& layer : layers) {
-      for (const uint16_t expert : layer.Next())
-        trace.chosen.push_back((expert + (token > trace.tokens / 2 ? 100 : 0)) % trace.experts);
-    }
-  }
+  Trace trace = GenerateTrace(1500, 4, 256, 8);
+  for (uint16_t& expert : std::span(trace.chosen).subspan(trace.chosen.size() / 2))
+    expert = (expert + 100) % trace.experts;
   ExpectNoWorseThanLru(trace, 0.02);
 }
 

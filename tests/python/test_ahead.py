@@ -15,7 +15,7 @@ from conftest import report, run
 
 def test_a_recorded_run_replays_simulates_and_starts_warm(mach2, tmp_path):
     trace, hot = tmp_path / "trace.safetensors", tmp_path / "hot"
-    workload = ("replay", mach2, "--tokens", 6, "--ram", "200M")
+    workload = ("replay", mach2, "--tokens", 6, "--ram", "140M", "--pin", "spine=nvme")
     cold = report(*workload, "--record", trace, "--hot-set", hot, "--prediction", "off")
     assert load_file(trace)["experts"].shape == (6, 2, 10)
     warm = report(*workload, "--hot-set", hot)

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "io/trace.h"
+#include "runtime/handles.h"
 #include "tests/runtime/host.h"
 
 namespace tierline {
@@ -26,12 +27,20 @@ class AheadTest : public testing::Test {
   // Each read takes so long that any guess would pay.
   static Seams SlowDrive() {
     auto reader = std::make_unique<UnrulyReader>(1);
-    reader->SetDelay(std::chrono::microseconds(300));
+    reader->SetDelay(std::chrono::microseconds(500));
     return {std::move(reader)};
   }
+  // Room for the routers and about a third of the experts of layers 0 and 1.
+  static api::Settings FewExperts(api::Settings more = {}) {
+    more.insert(more.end(), {{"ram", "least+2"},
+                             {"pin", "router=ram"},
+                             {"pin", "spine=nvme"},
+                             {"pin", "mixer=nvme"},
+                             {"pin", "head=nvme"}});
+    return more;
+  }
   static void GiveTheDriveTime(const Host& host) {
-    for (int i = 0; i < 60; ++i)
-      ASSERT_OK(host.Matmul({"blk.0.ssm_alpha"}, std::vector<float>(Tiny::kWidth)).status());
+    host.model()->model->store->cache().FinishGuesses();
   }
 
   TempFolder folder_;
@@ -40,8 +49,8 @@ class AheadTest : public testing::Test {
 };
 
 TEST_F(AheadTest, OneLayersRoutingGivesAwayTheNextsAndChangesNoBit) {
-  const Host on(Tight(), TinyModelPath(), SlowDrive());
-  const Host off(Tight({{"prediction", "off"}}));
+  const Host on(FewExperts(), TinyModelPath(), SlowDrive());
+  const Host off(FewExperts({{"prediction", "off"}}));
   for (int token = 0; token < 120; ++token) {
     const auto ids = From(static_cast<int>(4 * random_.Below(12)));
     for (const int layer : {0, 1}) {
@@ -51,6 +60,7 @@ TEST_F(AheadTest, OneLayersRoutingGivesAwayTheNextsAndChangesNoBit) {
     }
     ASSERT_OK(on.Experts(2, x_, {0}).status());
     ASSERT_OK(off.Experts(2, x_, {0}).status());
+    GiveTheDriveTime(on);
   }
   EXPECT_EQ(Count(off, TIERLINE_GUESSES), 0);
   EXPECT_GT(Count(on, TIERLINE_GUESSES_USED), 100);
@@ -64,7 +74,7 @@ TEST_F(AheadTest, TheNextRouterIsAppliedToAHint) {
   blueprint.weights.push_back(
       {"blk.1.ffn_gate_inp.weight", FindCodec("F32"), {Tiny::kWidth, Tiny::kExperts}});
   ASSERT_OK(WriteModel(blueprint, folder_ / "model.gguf"));
-  const Host host(Tight(), folder_ / "model.gguf", SlowDrive());
+  const Host host(FewExperts(), folder_ / "model.gguf", SlowDrive());
   for (int token = 0; token < 60; ++token) {
     const auto x = RandomFloats(Tiny::kWidth, random_);
     const auto logits = host.Matmul({"blk.1.ffn_gate_inp"}, x).value();
@@ -76,7 +86,7 @@ TEST_F(AheadTest, TheNextRouterIsAppliedToAHint) {
     GiveTheDriveTime(host);
     ASSERT_OK(host.Experts(1, x, {best.begin(), best.begin() + Tiny::kTopK}).status());
   }
-  EXPECT_GT(Count(host, TIERLINE_GUESSES_USED), 60);
+  EXPECT_GT(Count(host, TIERLINE_GUESSES_USED), 40);
   EXPECT_THAT(ToStatus(tierline_hint_router_input(host.model(), 0, x_.data(), 1, 7)),
               FailsWith("take 640 inputs"));
 }

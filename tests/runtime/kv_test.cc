@@ -213,7 +213,7 @@ TEST_F(KvTest, ADamagedOrForeignFileIsRefusedByItsCause) {
   EXPECT_EQ(host.Count(TIERLINE_KV, TIERLINE_RESIDENT_BYTES), 0);
 }
 
-// Built by hand from docs/formats.md, so that a change to the format cannot pass unnoticed.
+// Follows docs/formats.md, so that a change to the format cannot pass unnoticed.
 TEST_F(KvTest, VersionOneHasItsDocumentedLayout) {
   const Host host(Spilling());
   DefineKv(host, false);

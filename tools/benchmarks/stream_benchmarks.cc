@@ -113,14 +113,7 @@ BENCHMARK(RestoreKv)->Iterations(5)->UseManualTime();
 
 // An item is a token of 48 layers, with a quarter of the experts cached, the ledger included.
 void Policy(benchmark::State& state, PolicyChoice policy) {
-  Trace trace{2000, 48, 512, 10};
-  std::vector<RoutingGenerator> layers;
-  for (int layer = 0; layer < trace.layers; ++layer)
-    layers.emplace_back(trace.experts, trace.top_k, layer);
-  for (int64_t token = 0; token < trace.tokens; ++token) {
-    for (RoutingGenerator& layer : layers)
-      std::ranges::copy(layer.Next(), std::back_inserter(trace.chosen));
-  }
+  const Trace trace = GenerateTrace(2000, 48, 512, 10);
   for ([[maybe_unused]] auto _ : state) {
     const TraceCounts counts = SimulateTrace(trace, 0.25, policy);
     state.counters["miss_rate"] =

@@ -22,7 +22,7 @@ class KvWorkload {
   int64_t row_bytes(int lane) const { return lanes_[lane].row_bytes; }
   int64_t token_bytes() const;
   // For the lane's next token. There are as many each time.
-  std::span<const int64_t> NextBlocks(int lane);
+  std::span<const int64_t> NextBlocks(int number);
 
  private:
   struct Lane {

@@ -23,8 +23,10 @@ enum {
   cudaHostAllocPortable = 1,
   cudaHostAllocMapped = 2,
   cudaHostRegisterPortable = 1,
-  cudaHostRegisterMapped = 2,
-  cudaStreamNonBlocking,
+  cudaHostRegisterMapped = 2
+};
+enum {
+  cudaStreamNonBlocking = 1,
   cudaEventDisableTiming,
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaMemcpyDefault,
