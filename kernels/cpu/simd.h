@@ -122,14 +122,15 @@ TIERLINE_INLINE auto FromBlocks(Make make) {
   }
 }
 
-// The vector whose block i is the 16 bytes at address(i). Blends can use ports that inserts cannot.
+// The vector whose block i is the 16 bytes at address(i). Blends can use ports that inserts cannot,
+// but AVX-512's are masked loads, which Zen 5's prefetcher does not follow.
 template <class Address>
 TIERLINE_INLINE Bytes LoadBlocks(Address address) {
   Bytes bytes = hn::LoadDup128(kU8, address(0));
-  Unrolled<kBlocks - 1>([&](int i) TIERLINE_LAMBDA {
+  Unrolled<kBlocks - 1>([&](auto i) TIERLINE_LAMBDA {
     [[maybe_unused]] const Block block = LoadBlock(address(i + 1));
 #if TIERLINE_AVX512
-    bytes.raw = _mm512_mask_broadcast_i32x4(bytes.raw, 0xF0 << 4 * i, block.raw);
+    bytes.raw = _mm512_inserti32x4(bytes.raw, block.raw, decltype(i)::value + 1);
 #elif HWY_ARCH_X86
     bytes.raw = _mm256_blend_epi32(bytes.raw, _mm256_broadcastsi128_si256(block.raw), 0xF0);
 #endif
