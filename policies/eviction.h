@@ -41,6 +41,18 @@ class EvictionPolicy {
   virtual void Removed(Slot slot) = 0;
   // Offers slots, the least valuable first, and returns the first that may go.
   virtual std::optional<Slot> Victim(absl::FunctionRef<bool(Slot)> may_go) = 0;
+  // The first of exactly this size, if it is in the first quarter of the `units`.
+  virtual std::optional<Slot> VictimOfSize(
+      int64_t bytes, int64_t units,
+      absl::FunctionRef<std::optional<int64_t>(Slot)> size_if_it_may_go) {
+    int64_t left = units / 4;
+    std::optional<int64_t> size;
+    const auto victim = Victim([&](Slot slot) {
+      size = size_if_it_may_go(slot);
+      return size && (size == bytes || left-- == 0);
+    });
+    return size == bytes ? victim : std::nullopt;
+  }
 
   // The choices of `tokens` tokens in a layer, before any of them is pinned.
   virtual void Routed(int /*layer*/, std::span<const int32_t> /*experts*/, int64_t /*tokens*/) {}

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "policies/vectorised.h"
+
 namespace tierline {
 namespace {
 
@@ -49,7 +51,8 @@ void Forecast::Blend(Layer& layer, std::span<const float> uses, float steps) {
   }
 }
 
-void Forecast::Observe(int number, std::span<const int32_t> experts, int64_t tokens) {
+TIERLINE_VECTORISED void Forecast::Observe(int number, std::span<const int32_t> experts,
+                                           int64_t tokens) {
   Layer& layer = layers_[last_layer_ = number];
   const bool prompt = tokens > kMostDecodeTokens;
   uses_.assign(layer.rates.size(), 0);

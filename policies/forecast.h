@@ -29,6 +29,7 @@ class Forecast {
   void ScoreNext(int64_t tokens, std::vector<float>& scores) const;
 
   int layers() const { return static_cast<int>(layers_.size()); }
+  int last_layer() const { return last_layer_; }
   int next_layer() const { return (last_layer_ + 1) % layers(); }
 
  private:

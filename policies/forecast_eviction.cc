@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "policies/vectorised.h"
+
 namespace tierline {
 namespace {
 
@@ -25,11 +27,11 @@ std::vector<int> InOrder(const ExpertCounts& counts) {
 }  // namespace
 
 ForecastEviction::ForecastEviction(const ExpertCounts& counts, int window)
-    : forecast_(InOrder(counts), window) {
+    : forecast_(InOrder(counts), window), worst_layer_(static_cast<int>(counts.size())) {
   for (const auto& [number, count] : counts) {
     index_of_layer_[number] = static_cast<int>(layers_.size());
-    layers_.push_back(
-        {number, std::vector(count, -1), std::vector<float>(count), std::vector(count, kStays)});
+    layers_.push_back({number, std::vector(count, -1), std::vector<float>(count), Tournament(count),
+                       std::vector(count, -1)});
   }
 }
 
@@ -44,19 +46,20 @@ void ForecastEviction::Admitted(Slot slot, const UnitKey& unit, int64_t bytes) {
       places_[slot] = {layer->second, static_cast<int>(unit.begin), SizeFactor(bytes)};
   layers_[place.layer].slots[place.expert] = slot;
   layers_[place.layer].sizes[place.expert] = place.size;
+  layers_[place.layer].classes[place.expert] =
+      class_of_size_.try_emplace(bytes, class_of_size_.size()).first->second;
   SetKey(slot, false);
 }
 
-void ForecastEviction::SetKey(Slot slot, bool may_go) {
+TIERLINE_VECTORISED void ForecastEviction::SetKey(Slot slot, bool may_go) {
   const Place& place = places_[slot];
   // A forgotten unit keeps its slot while it is pinned, and its expert may be admitted again.
   if (place.layer < 0 || layers_[place.layer].slots[place.expert] != slot) return;
   Layer& layer = layers_[place.layer];
+  layer.worst_of_class.clear();
+  if (!may_go) return layer.keys.Set(place.expert, kStays);
   const float wait = forecast_.Waits(place.layer)[place.expert] * layer.sizes[place.expert];
-  const Key key = may_go ? std::bit_cast<Key>(wait) : kStays;
-  const Key before = std::exchange(layer.keys[place.expert], key);
-  if (layer.worst)
-    layer.worst = before == layer.worst ? std::nullopt : std::optional(std::max(*layer.worst, key));
+  layer.keys.Set(place.expert, std::bit_cast<Key>(wait));
 }
 
 void ForecastEviction::Used(Slot slot) {
@@ -75,7 +78,8 @@ void ForecastEviction::Removed(Slot slot) {
 
 void ForecastEviction::Expected(Slot slot) {
   const Place& place = places_[slot];
-  if (place.layer >= 0) layers_[place.layer].sizes[place.expert] = 0;
+  if (place.layer >= 0 && std::exchange(layers_[place.layer].sizes[place.expert], 0) != 0)
+    layers_[place.layer].expected.push_back(place.expert);
 }
 
 void ForecastEviction::Routed(int number, std::span<const int32_t> experts, int64_t tokens) {
@@ -90,62 +94,114 @@ void ForecastEviction::Assume(int number, std::span<const float> rates) {
   Rekey(index_of_layer_.at(number));
 }
 
-void ForecastEviction::Rekey(int index) {
+TIERLINE_VECTORISED void ForecastEviction::Rekey(int index) {
   Layer& layer = layers_[index];
   const std::span<const float> waits = forecast_.Waits(index);
-  for (size_t expert = 0; expert < waits.size(); ++expert) {
-    if (layer.sizes[expert] == 0 && layer.slots[expert] >= 0)
-      layer.sizes[expert] = places_[layer.slots[expert]].size;
+  for (const int expert : layer.expected) {
+    if (layer.slots[expert] >= 0) layer.sizes[expert] = places_[layer.slots[expert]].size;
   }
-  for (size_t expert = 0; expert < waits.size(); ++expert) {
-    const auto key = std::bit_cast<Key>(waits[expert] * layer.sizes[expert]);
-    layer.keys[expert] = layer.keys[expert] == kStays ? kStays : key;
-  }
-  layer.worst.reset();
+  layer.expected.clear();
+  layer.worst_of_class.clear();
+  layer.keys.ChangeAll([waits, sizes = layer.sizes.data()](std::span<Key> keys) {
+    // All bits of kStays are set, so this keeps it without a branch.
+    for (size_t expert = 0; expert < waits.size(); ++expert)
+      keys[expert] = std::bit_cast<Key>(waits[expert] * sizes[expert]) | keys[expert] >> 31;
+  });
 }
 
-std::optional<std::pair<Slot, float>> ForecastEviction::WorstExpert() {
-  const auto count = static_cast<int>(layers_.size());
-  const Layer* worst = nullptr;
-  float longest = -1;
-  for (int ahead = 0, index = count > 0 ? forecast_.next_layer() : 0; ahead < count; ++ahead) {
+ForecastEviction::Key ForecastEviction::FromNow(int index, Key key) const {
+  const int count = forecast_.layers();
+  const int ahead = index - forecast_.last_layer() + (index > forecast_.last_layer() ? 0 : count);
+  return key == kStays ? kStays
+                       : std::bit_cast<Key>(std::bit_cast<float>(key) +
+                                            static_cast<float>(ahead) / static_cast<float>(count));
+}
+
+TIERLINE_VECTORISED std::optional<Slot> ForecastEviction::OfferExperts(
+    float tokens, absl::FunctionRef<bool(Slot)> may_go) {
+  while (worst_layer_.largest() > std::bit_cast<Key>(tokens)) {
+    const auto index = static_cast<int>(worst_layer_.winner());
     Layer& layer = layers_[index];
-    index = index + 1 == count ? 0 : index + 1;
-    if (!layer.worst) {
-      Key largest = kStays;
-      for (const Key key : layer.keys) largest = std::max(largest, key);
-      layer.worst = largest;
-    }
-    if (layer.worst == kStays) continue;
-    const float wait = std::bit_cast<float>(*layer.worst) +
-                       static_cast<float>(ahead + 1) / static_cast<float>(count);
-    if (wait > longest) std::tie(worst, longest) = std::pair(&layer, wait);
+    const size_t expert = layer.keys.winner();
+    if (may_go(layer.slots[expert])) return layer.slots[expert];
+    refused_.push_back(layer.slots[expert]);
+    layer.keys.Set(expert, kStays);
+    worst_layer_.Set(index, FromNow(index, layer.keys.largest()));
   }
-  if (worst == nullptr) return std::nullopt;
-  return std::pair(
-      worst->slots[std::ranges::find(worst->keys, *worst->worst) - worst->keys.begin()], longest);
+  return std::nullopt;
 }
 
 std::optional<Slot> ForecastEviction::Victim(absl::FunctionRef<bool(Slot)> may_go) {
+  worst_layer_.ChangeAll([&](std::span<Key> keys) {
+    for (int index = 0; index < forecast_.layers(); ++index)
+      keys[index] = FromNow(index, layers_[index].keys.largest());
+  });
   std::optional<Slot> victim;
-  // Offers experts until one goes, or until those left will be used within `tokens`.
-  const auto offer_experts = [&](float tokens) {
-    for (auto worst = WorstExpert(); worst && worst->second > tokens; worst = WorstExpert()) {
-      if (may_go(worst->first)) return (victim = worst->first).has_value();
-      SetKey(refused_.emplace_back(worst->first), false);
-    }
-    return false;
-  };
   // Any other unit is expected to wait as long again as it has.
   const auto other = others_->Victim([&](Slot slot) {
     const auto calls = static_cast<float>(calls_ - places_[slot].last_used);
-    return offer_experts(calls / std::max(static_cast<float>(layers_.size()), 1.0F)) ||
-           may_go(slot);
+    victim = OfferExperts(calls / std::max(static_cast<float>(layers_.size()), 1.0F), may_go);
+    return victim || may_go(slot);
   });
-  if (!other) offer_experts(-1);
+  if (!other) victim = OfferExperts(0, may_go);
   for (const Slot slot : refused_) SetKey(slot, true);
   refused_.clear();
   return victim ? victim : other;
+}
+
+ForecastEviction::Key ForecastEviction::WorstOfClass(Layer& layer, int32_t size_class) {
+  layer.worst_of_class.resize(class_of_size_.size(), kUnknown);
+  if (layer.worst_of_class[size_class] != kUnknown) return layer.worst_of_class[size_class];
+  const std::span<const Key> keys = layer.keys.all();
+  Key worst = kStays;
+  for (size_t expert = 0; expert < layer.classes.size(); ++expert)
+    worst = std::max(worst, keys[expert] | (layer.classes[expert] == size_class ? 0 : kStays));
+  return layer.worst_of_class[size_class] = worst;
+}
+
+// In a large cache a few layers stand for all.
+bool ForecastEviction::IsInWorstQuarter(int index, Key key) const {
+  const auto wait = std::bit_cast<float>(FromNow(index, key));
+  constexpr int kEnough = 512;
+  int worse = 0;
+  int all = 0;
+  for (int step = 0; step < forecast_.layers() && all < kEnough; ++step) {
+    const int other = (index + step) % forecast_.layers();
+    const float bar = wait - std::bit_cast<float>(FromNow(other, 0));
+    const Key least = other == index ? key : std::max(std::bit_cast<Key>(bar), kStays);
+    for (const Key each : layers_[other].keys.all()) {
+      worse += each > least ? 1 : 0;
+      all += each != kStays ? 1 : 0;
+    }
+  }
+  return worse <= all / 4;
+}
+
+TIERLINE_VECTORISED std::optional<Slot> ForecastEviction::WorstOfSize(int32_t size_class) {
+  Key worst = kStays;
+  int home = 0;
+  for (int index = 0; index < forecast_.layers(); ++index) {
+    const Key key = FromNow(index, WorstOfClass(layers_[index], size_class));
+    if (key > worst) std::tie(worst, home) = std::pair(key, index);
+  }
+  if (worst == kStays || !IsInWorstQuarter(home, layers_[home].worst_of_class[size_class]))
+    return std::nullopt;
+  const Layer& layer = layers_[home];
+  size_t expert = 0;
+  while (layer.keys.all()[expert] != layer.worst_of_class[size_class] ||
+         layer.classes[expert] != size_class)
+    ++expert;
+  return layer.slots[expert];
+}
+
+std::optional<Slot> ForecastEviction::VictimOfSize(
+    int64_t bytes, int64_t units,
+    absl::FunctionRef<std::optional<int64_t>(Slot)> size_if_it_may_go) {
+  const auto found = class_of_size_.find(bytes);
+  if (found == class_of_size_.end() || others_->Victim([](Slot) { return true; }))
+    return EvictionPolicy::VictimOfSize(bytes, units, size_if_it_may_go);
+  const std::optional<Slot> victim = WorstOfSize(found->second);
+  return victim && size_if_it_may_go(*victim) ? victim : std::nullopt;
 }
 
 float ForecastEviction::RateOf(Slot slot) const {

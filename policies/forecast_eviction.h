@@ -9,6 +9,7 @@
 
 #include "policies/eviction.h"
 #include "policies/forecast.h"
+#include "policies/tournament.h"
 
 namespace tierline {
 
@@ -28,6 +29,9 @@ class ForecastEviction final : public EvictionPolicy {
   void Released(Slot slot) override;
   void Removed(Slot slot) override;
   std::optional<Slot> Victim(absl::FunctionRef<bool(Slot)> may_go) override;
+  std::optional<Slot> VictimOfSize(
+      int64_t bytes, int64_t units,
+      absl::FunctionRef<std::optional<int64_t>(Slot)> size_if_it_may_go) override;
   void Routed(int number, std::span<const int32_t> experts, int64_t tokens) override;
   void Expected(Slot slot) override;
 
@@ -41,14 +45,17 @@ class ForecastEviction final : public EvictionPolicy {
  private:
   // Bits of a float that is not negative, which order like it. The largest goes first.
   using Key = int32_t;
-  static constexpr Key kStays = -1;
+  static constexpr Key kStays = Tournament::kLeast;
+  static constexpr Key kUnknown = kStays - 1;
 
   struct Layer {
     int number;
-    std::vector<Slot> slots;   // By expert, as are the next two.
-    std::vector<float> sizes;  // What its wait is multiplied by; 0 while it is expected.
-    std::vector<Key> keys;     // kStays if it is absent or pinned.
-    std::optional<Key> worst;
+    std::vector<Slot> slots;       // By expert, as are the next two.
+    std::vector<float> sizes;      // What its wait is multiplied by; 0 while it is expected.
+    Tournament keys;               // kStays if it is absent or pinned.
+    std::vector<int32_t> classes;  // Of size.
+    std::vector<int> expected;
+    std::vector<Key> worst_of_class;  // Found on demand, and dropped at any change.
   };
   struct Place {
     int layer = -1;  // Stays so for a unit that is not an expert.
@@ -59,12 +66,19 @@ class ForecastEviction final : public EvictionPolicy {
 
   void Rekey(int index);
   void SetKey(Slot slot, bool may_go);
-  // The next slot to offer, and its wait in tokens.
-  std::optional<std::pair<Slot, float>> WorstExpert();
+  // Adds the time until the layer runs.
+  Key FromNow(int index, Key key) const;
+  Key WorstOfClass(Layer& layer, int32_t size_class);
+  std::optional<Slot> WorstOfSize(int32_t size_class);
+  bool IsInWorstQuarter(int index, Key key) const;
+  // Offers experts until one goes, or until those left will be used within `tokens`.
+  std::optional<Slot> OfferExperts(float tokens, absl::FunctionRef<bool(Slot)> may_go);
 
   Forecast forecast_;
   absl::flat_hash_map<int, int> index_of_layer_;
   std::vector<Layer> layers_;
+  Tournament worst_layer_;  // Current only within Victim.
+  absl::flat_hash_map<int64_t, int32_t> class_of_size_;
   std::vector<Place> places_;  // By slot.
   std::unique_ptr<EvictionPolicy> others_ = MakeLru();
   std::vector<Slot> refused_;

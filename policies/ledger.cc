@@ -63,14 +63,9 @@ std::optional<Slot> Ledger::Victim() {
 }
 
 std::optional<Slot> Ledger::VictimOfSize(int64_t bytes) {
-  auto candidates_left = static_cast<int64_t>(slots_.size() / 4);
-  bool same_size = false;
-  const auto victim = policy_->Victim([&](Slot slot) {
-    if (entries_[slot].pins > 0) return false;
-    same_size = entries_[slot].range.bytes == bytes;
-    return same_size || candidates_left-- == 0;
+  return policy_->VictimOfSize(bytes, std::ssize(slots_), [&](Slot slot) {
+    return entries_[slot].pins == 0 ? std::optional(entries_[slot].range.bytes) : std::nullopt;
   });
-  return same_size ? victim : std::nullopt;
 }
 
 void Ledger::Evict(Slot slot) {

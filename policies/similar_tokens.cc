@@ -5,11 +5,14 @@
 #include <cmath>
 #include <utility>
 
+#include "policies/vectorised.h"
+
 namespace tierline {
 namespace {
 
 constexpr int kMostChoices = 16;
 constexpr int kNeighbours = 20;
+constexpr float kLeastWeight = 0.004F;
 // Likeness fades by this much over all the layers of a token, and by this more between tokens.
 constexpr float kKeptOverToken = 1.0F / 16;
 constexpr float kKeptBetweenTokens = 0.3F;
@@ -40,13 +43,18 @@ void SimilarTokens::StartToken() {
   }
 }
 
-void SimilarTokens::Observe(int number, std::span<const int32_t> experts) {
+TIERLINE_VECTORISED void SimilarTokens::Observe(int number, std::span<const int32_t> experts) {
   if (number <= std::exchange(last_layer_, number)) StartToken();
   Layer& layer = layers_[number];
   const float kept = std::pow(kKeptOverToken, 1 / static_cast<float>(layers_.size()));
   for (float& value : likeness_) value *= kept;
   const int words = window_ / 64;
-  for (const int32_t expert : experts.first(std::min<size_t>(experts.size(), kMostChoices))) {
+  experts = experts.first(std::min<size_t>(experts.size(), kMostChoices));
+  for (const int32_t expert : experts) {
+    for (int word = 0; word < words; word += 8)
+      __builtin_prefetch(&layer.chosen_by[size_t{1} * expert * words + word]);
+  }
+  for (const int32_t expert : experts) {
     const std::span tokens(&layer.chosen_by[size_t{1} * expert * words], words);
     int uses = 1;
     for (const uint64_t word : tokens) uses += std::popcount(word);
@@ -68,9 +76,14 @@ void SimilarTokens::FindNeighbours() {
   float bar = std::ssize(neighbours_) == kNeighbours ? INFINITY : 0;
   for (const Neighbour& neighbour : neighbours_) bar = std::min(bar, likeness_[neighbour.place]);
   neighbours_.clear();
-  for (int place = 0; place < window_; ++place) {
-    if (likeness_[place] >= bar && likeness_[place] > 1e-4F)
+  bar = std::max(bar, 1e-4F);
+  for (int first = 0; first < window_; first += 32) {
+    uint32_t passed = 0;
+    for (int i = 0; i < 32; ++i) passed |= (likeness_[first + i] >= bar ? 1U : 0U) << i;
+    for (; passed != 0; passed &= passed - 1) {
+      const int place = first + std::countr_zero(passed);
       neighbours_.push_back({likeness_[place], place});
+    }
   }
   if (std::ssize(neighbours_) > kNeighbours) {
     std::ranges::nth_element(neighbours_, neighbours_.begin() + kNeighbours, std::greater(),
@@ -88,11 +101,15 @@ void SimilarTokens::FindNeighbours() {
 void SimilarTokens::AddChoices(int number, int ahead, float weight, std::span<float> shares) const {
   const Layer& layer = layers_[number];
   for (const Neighbour& neighbour : neighbours_) {
-    const int age = (now_ - neighbour.place + window_) % window_;
+    if (neighbour.weight < kLeastWeight) continue;
+    const int age = (now_ - neighbour.place) & (window_ - 1);
     // A successor that has not come yet is taken to repeat the tokens since the neighbour.
-    const int place = (neighbour.place + (ahead > age ? (ahead - 1) % age + 1 : ahead)) % window_;
-    for (int i = 0; i < layer.counts[place]; ++i)
-      shares[layer.choices[place * kMostChoices + i]] += weight * neighbour.weight;
+    const int place =
+        (neighbour.place + (ahead > age ? (ahead - 1) % age + 1 : ahead)) & (window_ - 1);
+    const float share = weight * neighbour.weight;
+    for (const uint16_t expert :
+         std::span(&layer.choices[size_t{kMostChoices} * place], layer.counts[place]))
+      shares[expert] += share;
   }
 }
 

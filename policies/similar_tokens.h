@@ -11,7 +11,7 @@ namespace tierline {
 // Layers count from 0, in the order in which they run.
 class SimilarTokens {
  public:
-  // Remembers `window` tokens, a multiple of 64.
+  // Remembers `window` tokens, a power of two from 64.
   SimilarTokens(std::span<const int> experts_by_layer, int window);
 
   // A layer at or before the last one starts a new token.
