@@ -1,16 +1,20 @@
 add_library(
   tierline_io STATIC
   atomic_file.cc
+  checkpoint_config.cc
   container.cc
   declared_rotation.cc
   file.cc
+  file_source.cc
   fingerprint.cc
   gguf.cc
   gguf_writer.cc
+  json_file.cc
   manifest.cc
   metadata.cc
   names.cc
   ngram.cc
+  partial_file.cc
   read_queue.cc
   reader.cc
   safetensors.cc
@@ -26,5 +30,12 @@ add_library(
 target_link_libraries(
   tierline_io
   PUBLIC tierline_kernels absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::function_ref
-         absl::statusor absl::str_format absl::strings absl::synchronization
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::uring Threads::Threads)
+         absl::statusor absl::str_format absl::strings absl::synchronization nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::uring Threads::Threads)
+
+# Only the command uses a network, so a host does not load libcurl.
+if(TIERLINE_TOOLS)
+  find_package(CURL 7.85 REQUIRED)
+  add_library(tierline_remote STATIC http.cc hub.cc remote_files.cc)
+  target_link_libraries(tierline_remote PUBLIC tierline_io PRIVATE CURL::libcurl)
+endif()

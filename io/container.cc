@@ -54,12 +54,11 @@ absl::Status CheckTensors(const Container& container) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Container> ReadHeaders(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) return ReadSafetensorsFolder(path);
-  TIERLINE_ASSIGN(const auto file, File::Open(path));
+absl::StatusOr<Container> ReadHeaders(const std::filesystem::path& path, const FileSource& source) {
+  if (source.IsFolder(path)) return ReadSafetensorsFolder(path, source);
+  TIERLINE_ASSIGN(const auto file, source.Open(path));
   TIERLINE_ASSIGN(const FileFormat format, DetectFormat(*file));
-  return format == FileFormat::kGguf ? ReadGguf(path) : ReadSafetensors(path);
+  return format == FileFormat::kGguf ? ReadGguf(path, source) : ReadSafetensors(path, source);
 }
 
 }  // namespace
@@ -98,8 +97,9 @@ absl::StatusOr<std::vector<uint8_t>> Container::ReadAll(const Tensor& tensor) co
   return bytes;
 }
 
-absl::StatusOr<Container> OpenContainer(const std::filesystem::path& path) {
-  TIERLINE_ASSIGN(Container container, ReadHeaders(path));
+absl::StatusOr<Container> OpenContainer(const std::filesystem::path& path,
+                                        const FileSource& source) {
+  TIERLINE_ASSIGN(Container container, ReadHeaders(path, source));
   TIERLINE_TRY(CheckTensors(container));
   return container;
 }

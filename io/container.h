@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/file.h"
+#include "io/file_source.h"
 #include "io/metadata.h"
 #include "io/status.h"
 #include "kernels/codec.h"
@@ -46,7 +46,8 @@ struct Container {
 
 // Opens a GGUF (any shard of it), a safetensors file, or a folder of safetensors. Every tensor of
 // the result has a name of its own and lies inside its file.
-absl::StatusOr<Container> OpenContainer(const std::filesystem::path& path);
+absl::StatusOr<Container> OpenContainer(const std::filesystem::path& path,
+                                        const FileSource& source = {});
 
 // For a file of neither format, the error says what it is instead.
 absl::StatusOr<FileFormat> DetectFormat(const File& file);

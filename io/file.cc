@@ -62,7 +62,9 @@ absl::Status File::Write(int64_t offset, std::span<const uint8_t> bytes) const {
   return absl::OkStatus();
 }
 
-File::~File() { close(descriptor_); }
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
 
 void File::StopDirectReads() const {
   fcntl(descriptor_, F_SETFL, 0);
@@ -102,7 +104,7 @@ absl::Status File::Read(int64_t offset, std::span<uint8_t> out) const {
 
 absl::Status File::EndsEarly(int64_t needed) const {
   return BadFile("%s is truncated: it ends at byte %d, but its data runs to byte %d or beyond",
-                 path_, lseek(descriptor_, 0, SEEK_END), needed);
+                 path_, descriptor_ >= 0 ? lseek(descriptor_, 0, SEEK_END) : size_, needed);
 }
 
 absl::StatusOr<int64_t> File::CachedBytes() const {

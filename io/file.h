@@ -36,7 +36,7 @@ class File {
   static absl::StatusOr<std::unique_ptr<File>> MakeTemporary(const std::filesystem::path& folder);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
-  ~File();
+  virtual ~File();
 
   const std::string& path() const { return path_; }
   int descriptor() const { return descriptor_; }
@@ -49,7 +49,7 @@ class File {
   void ForgetPages(int64_t offset, int64_t bytes) const;
 
   // A blocking read at any offset, for headers.
-  absl::Status Read(int64_t offset, std::span<uint8_t> out) const;
+  virtual absl::Status Read(int64_t offset, std::span<uint8_t> out) const;
   // Whole pages, from a page-aligned buffer, to a temporary file.
   absl::Status Write(int64_t offset, std::span<const uint8_t> bytes) const;
   absl::Status EndsEarly(int64_t needed) const;
@@ -57,13 +57,16 @@ class File {
   // How much of the file the page cache holds, whoever put it there.
   absl::StatusOr<int64_t> CachedBytes() const;
 
+ protected:
+  File(std::string path, int descriptor, int64_t size = 0)
+      : path_(std::move(path)), descriptor_(descriptor), size_(size) {}
+
  private:
-  File(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
   void StartDirectReads();
 
   std::string path_;
   int descriptor_;
-  int64_t size_ = 0;
+  int64_t size_;
   mutable std::atomic<bool> direct_ = false;
 };
 

@@ -6,6 +6,21 @@
 #include <algorithm>
 
 namespace tierline {
+namespace {
+
+uint64_t HashOfFacts(const Weight& weight, uint64_t seed = 0) {
+  const std::string facts = absl::StrFormat("%s %s %d %d %d", weight.name, weight.codec->name,
+                                            weight.count(), weight.rows, weight.cols);
+  return XXH3_64bits_withSeed(facts.data(), facts.size(), seed);
+}
+
+}  // namespace
+
+uint64_t LayoutFingerprint(const Manifest& manifest) {
+  uint64_t sum = 0;
+  for (const Weight& weight : manifest.weights) sum += HashOfFacts(weight, weight.file_bytes);
+  return sum;
+}
 
 absl::StatusOr<uint64_t> Fingerprint(const Manifest& manifest) {
   uint64_t sum = 0;
@@ -15,10 +30,7 @@ absl::StatusOr<uint64_t> Fingerprint(const Manifest& manifest) {
     sample.resize(std::min(codes.bytes, kPageBytes));
     TIERLINE_TRY(manifest.files[codes.file]->Read(
         codes.offset + (codes.bytes - std::ssize(sample)) / 2, sample));
-    const std::string facts = absl::StrFormat("%s %s %d %d %d", weight.name, weight.codec->name,
-                                              weight.count(), weight.rows, weight.cols);
-    sum +=
-        XXH3_64bits_withSeed(sample.data(), sample.size(), XXH3_64bits(facts.data(), facts.size()));
+    sum += XXH3_64bits_withSeed(sample.data(), sample.size(), HashOfFacts(weight));
   }
   return sum;
 }

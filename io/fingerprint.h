@@ -9,4 +9,7 @@ namespace tierline {
 // model differs from its base. It does not depend on paths, on sharding or on the order of tensors.
 absl::StatusOr<uint64_t> Fingerprint(const Manifest& manifest);
 
+// The same from the headers alone: names, types, shapes and sizes.
+uint64_t LayoutFingerprint(const Manifest& manifest);
+
 }  // namespace tierline

@@ -165,9 +165,9 @@ struct Shard {
   int64_t alignment = kDefaultGgufAlignment;
 };
 
-absl::StatusOr<Shard> ReadShard(const std::filesystem::path& path) {
+absl::StatusOr<Shard> ReadShard(const std::filesystem::path& path, const FileSource& source) {
   Shard shard;
-  TIERLINE_ASSIGN(shard.file, File::Open(path));
+  TIERLINE_ASSIGN(shard.file, source.Open(path));
   TIERLINE_ASSIGN(const FileFormat format, DetectFormat(*shard.file));
   if (format != FileFormat::kGguf) return BadFile("%s is not a GGUF file", path.string());
   Cursor in(*shard.file);
@@ -226,8 +226,8 @@ absl::Status AddShard(Shard shard, Container& container) {
 
 }  // namespace
 
-absl::StatusOr<Container> ReadGguf(const std::filesystem::path& path) {
-  TIERLINE_ASSIGN(Shard given, ReadShard(path));
+absl::StatusOr<Container> ReadGguf(const std::filesystem::path& path, const FileSource& source) {
+  TIERLINE_ASSIGN(Shard given, ReadShard(path, source));
   Container container;
   const int64_t count = given.metadata.Integer("split.count").value_or(1);
   if (count <= 1) {
@@ -242,8 +242,12 @@ absl::StatusOr<Container> ReadGguf(const std::filesystem::path& path) {
         path.string(), count, count);
   }
   const auto total = given.metadata.Integer("split.tensors.count");
+  std::vector<std::filesystem::path> paths;
+  for (int64_t number = 1; number <= count; ++number) paths.push_back(name->Sibling(number));
+  source.Expect(paths);
   for (int64_t number = 1; number <= count; ++number) {
-    auto shard = ReadShard(name->Sibling(number));
+    auto shard =
+        number == name->number ? std::exchange(given, {}) : ReadShard(paths[number - 1], source);
     TIERLINE_TRY(WithContext(absl::StrFormat("shard %d of %d", number, count), shard.status()));
     const Metadata& keys = shard->metadata;
     if (keys.Integer("split.no") != number - 1 || keys.Integer("split.count") != count ||

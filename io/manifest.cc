@@ -186,13 +186,14 @@ absl::Status Fill(Container& container, Manifest& manifest) {
   return ReadNGramHash(manifest);
 }
 
-absl::Status TakeTable(const std::filesystem::path& path, Container& container) {
+}  // namespace
+
+absl::Status TakeTable(Container donor, Container& container) {
   const auto is_table = [](const Tensor& tensor) {
     return ReadName(tensor.name, true).kind == WeightClass::kTable;
   };
-  TIERLINE_ASSIGN(Container donor, OpenContainer(path));
   if (std::ranges::count_if(donor.tensors, is_table) != 1)
-    return BadFile("%s does not hold one n-gram table", path.string());
+    return BadFile("%s does not hold one n-gram table", donor.files[0]->path());
   Tensor table = *std::ranges::find_if(donor.tensors, is_table);
   container.files.push_back(std::move(donor.files[table.extent.file]));
   table.extent.file = static_cast<int>(container.files.size()) - 1;
@@ -201,12 +202,13 @@ absl::Status TakeTable(const std::filesystem::path& path, Container& container) 
   return absl::OkStatus();
 }
 
-}  // namespace
-
 absl::StatusOr<Manifest> Manifest::Open(const std::filesystem::path& path,
                                         const std::filesystem::path& table_path) {
   TIERLINE_ASSIGN(Container container, OpenContainer(path));
-  if (!table_path.empty()) TIERLINE_TRY(TakeTable(table_path, container));
+  if (!table_path.empty()) {
+    TIERLINE_ASSIGN(Container donor, OpenContainer(table_path));
+    TIERLINE_TRY(TakeTable(std::move(donor), container));
+  }
   auto manifest = FromContainer(std::move(container));
   TIERLINE_TRY(WithContext(path.string(), manifest.status()));
   return manifest;

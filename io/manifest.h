@@ -28,6 +28,9 @@ struct ClassTotals {
   int64_t bytes_per_token = 0;  // Read by one decode step; for experts, on average.
 };
 
+// Gives a model the donor's n-gram table in place of its own.
+absl::Status TakeTable(Container donor, Container& container);
+
 struct Manifest {
   // `table_path`, unless empty, names a second model file from which the n-gram table is taken.
   static absl::StatusOr<Manifest> Open(const std::filesystem::path& path,

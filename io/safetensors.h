@@ -9,7 +9,9 @@ namespace tierline {
 
 // One shard of several stands for them all. The files' own metadata strings keep their keys, and
 // what a config.json beside them says of the model is stored under GGUF's.
-absl::StatusOr<Container> ReadSafetensors(const std::filesystem::path& path);
-absl::StatusOr<Container> ReadSafetensorsFolder(const std::filesystem::path& folder);
+absl::StatusOr<Container> ReadSafetensors(const std::filesystem::path& path,
+                                          const FileSource& source);
+absl::StatusOr<Container> ReadSafetensorsFolder(const std::filesystem::path& folder,
+                                                const FileSource& source);
 
 }  // namespace tierline

@@ -73,7 +73,7 @@ Machine Machine::Detect(const Topology& topology) {
   };
   return {std::min(memory("MemTotal:"), limits.memory),
           std::min(memory("MemAvailable:"), limits.memory_available),
-          std::min(topology.fast_cores(), limits.cpus), BestIsa()};
+          std::min(topology.fast_cores(), limits.cpus), BestIsa(), topology.cpu_name()};
 }
 
 }  // namespace tierline

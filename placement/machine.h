@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "kernels/isa.h"
 #include "placement/topology.h"
@@ -20,6 +21,7 @@ struct Machine {
   int64_t ram_available = 0;  // Likewise, and counting page cache that can be reclaimed.
   int cores = 1;  // Fast physical cores that this process may use, within its CPU quota.
   Isa isa = Isa::kScalar;
+  std::string cpu_name;
 };
 
 // The tightest limits on this process's control group and its ancestors, in cgroup v1 or v2.

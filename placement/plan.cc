@@ -12,23 +12,22 @@
 namespace tierline {
 namespace {
 
-// Beyond this many threads the memory bus is the limit, and the unpacked form only adds bytes.
-constexpr int kMostThreadsForUnpacking = 4;
 constexpr int64_t kPageTableShare = 512;
 constexpr int64_t kLibraryBytes = 4 * kMiB;    // oneTBB, hwloc, the reader and per-call lists.
 constexpr int64_t kForecastBytes = 48 * kKiB;  // For a layer, beyond what its experts count for.
+constexpr int64_t kExpertBytes = 256;          // For each, cached or not: its forecast and its log.
 constexpr int64_t kStackBytes = 256 * kKiB;    // What a worker touches, not what it reserves.
 
 // Spends the budget on one thing after another, most valuable first.
-class Planner {
+class RamPlanner {
  public:
-  Planner(const Manifest& manifest, const PlanRequest& request, VramPlan vram)
-      : manifest_(manifest) {
+  RamPlanner(const Footprints& footprints, const PlanRequest& request, VramPlan vram)
+      : footprints_(footprints), manifest_(footprints.manifest) {
     plan_.request = request;
     plan_.vram = std::move(vram);
-    plan_.weights.resize(manifest.weights.size());
-    costs_.resize(manifest.weights.size());
-    for (const auto& [number, layer] : manifest.expert_layers) {
+    plan_.weights.resize(manifest_.weights.size());
+    costs_.resize(manifest_.weights.size());
+    for (const auto& [number, layer] : manifest_.expert_layers) {
       if (!InVram(layer.weights[0]))
         experts_.insert(experts_.end(), layer.weights.begin(), layer.weights.end());
     }
@@ -45,11 +44,12 @@ class Planner {
     }
     left_ = request.ram_bytes - request.ram_bytes / kPageTableShare - least;
 
-    // Larger buffers let a prompt go through in fewer chunks, and keep the drive busy.
-    plan_.scratch_bytes += Take(std::min(left_ / 128, 256 * kMiB));
+    GrowScratch();
+    // A larger buffer keeps the drive busy.
     plan_.stream_bytes += Take(std::min(left_ / 64, 16 * kMiB));
     GrowMailbox();
     PlaceDense();
+    UnpackDense();
     PlaceExperts();
     GrowTableCache();
     SizeCache();
@@ -71,20 +71,17 @@ class Planner {
   }
 
   int64_t Cost(int id, const WeightPlan& choice) const {
-    const Arithmetic arithmetic = plan_.request.arithmetic;
-    int64_t bytes = 0;
-    for (const Extent& extent : ResidentExtents(weight(id), choice, arithmetic))
-      bytes += extent.paged_bytes();
-    for (int index = 0; choice.unpacked && index < weight(id).count(); ++index) {
-      bytes += UnpackedBytes(weight(id), index, arithmetic);
-    }
-    return bytes;
+    const WeightFootprint& own = footprints_.weights[id];
+    if (choice.unpacked) return own.unpacked_bytes;
+    if (choice.resident_rows == weight(id).rows) return own.packed_bytes;
+    if (choice.resident_rows == 0) return choice.side_data_resident ? own.side_bytes : 0;
+    return ResidentBytes(weight(id), choice, plan_.request.arithmetic);
   }
 
   // Applies `change` to all the weights, unless that takes more than `allowance` bytes.
   template <class Change>
   bool Try(std::span<const int> ids, int64_t allowance, Change change) {
-    std::vector<std::pair<WeightPlan, int64_t>> changed;
+    absl::InlinedVector<std::pair<WeightPlan, int64_t>, 4> changed;
     int64_t extra = 0;
     for (const int id : ids) {
       WeightPlan choice = plan_.weights[id];
@@ -102,17 +99,28 @@ class Planner {
   }
 
   static void MakeResident(WeightPlan& choice, const Weight& whole) { choice = {whole.rows}; }
-  void Unpack(std::span<const int> ids, int64_t allowance) {
+  bool MayUnpack(int id) const {
+    return IsResident(id) && footprints_.weights[id].unpacked_bytes > 0;
+  }
+
+  // Unpacks whole groups of a class's weights, within its allowance.
+  void Unpack(WeightClass kind, std::span<const std::span<const int>> groups) {
     const PlanRequest& request = plan_.request;
-    if (request.form == FormChoice::kPacked) return;
-    if (request.form == FormChoice::kAuto && request.threads > kMostThreadsForUnpacking) return;
-    Try(ids, request.form == FormChoice::kUnpacked ? left_ : allowance,
-        [&](WeightPlan& choice, const Weight& whole) {
-          for (int index = 0; choice.resident_rows == whole.rows && index < whole.count();
-               ++index) {
-            choice.unpacked |= UnpackedBytes(whole, index, request.arithmetic) > 0;
-          }
-        });
+    int64_t wanted = 0;
+    for (const std::span<const int> group : groups) {
+      for (const int id : group)
+        wanted += MayUnpack(id) ? footprints_.weights[id].unpacked_bytes - costs_[id] : 0;
+    }
+    const int steps = request.form == FormChoice::kAuto       ? request.choices.unpacked[kind]
+                      : request.form == FormChoice::kUnpacked ? Choices::kSteps
+                                                              : 0;
+    if (steps == 0) return;
+    const int64_t kept = left_ - std::min(wanted, left_) * steps / Choices::kSteps;
+    for (const std::span<const int> group : groups) {
+      Try(group, left_ - kept, [&](WeightPlan& choice, const Weight& whole) {
+        choice.unpacked = MayUnpack(static_cast<int>(&whole - manifest_.weights.data()));
+      });
+    }
   }
 
   void ReserveTheLeast() {
@@ -120,7 +128,6 @@ class Planner {
       plan_.weights[id].side_data_resident = weight(id).kind() != WeightClass::kExpert;
     int64_t largest_unit = 0;
     int64_t largest_row = 0;
-    int64_t widest = 0;
     int64_t one_token = 0;
     for (int id = 0; id < weight_count(); ++id) {
       const Weight& whole = weight(id);
@@ -128,15 +135,12 @@ class Planner {
         if (Pinned(id) == Tier::kRam) MakeResident(choice, whole);
       });
       if (whole.kind() == WeightClass::kExpert) continue;
-      const auto bytes = [&](int64_t rows) {
-        return UnitBytes(ExtentsOf(UnitKey::Rows(id, 0, rows), manifest_, plan_));
-      };
-      largest_unit = std::max(largest_unit, bytes(BandRows(whole)));
-      largest_row = std::max(largest_row, bytes(whole.codec->row_step));
+      largest_unit = std::max(largest_unit, footprints_.weights[id].band_bytes);
+      largest_row = std::max(largest_row, footprints_.weights[id].row_bytes);
       if (IsTableRows(whole))
         plan_.table_cache = {std::max(plan_.table_cache.row_bytes, whole.file_bytes / whole.rows),
                              256, 64};
-      widest = std::max(widest, whole.cols);
+      widest_ = std::max(widest_, whole.cols);
       one_token =
           std::max(one_token, 4 * (whole.cols + (whole.codec->may_be_padded ? whole.rows : 0)));
     }
@@ -144,27 +148,28 @@ class Planner {
     for (const auto& [number, layer] : manifest_.expert_layers) {
       int64_t one_slot = 0;
       for (const int id : layer.weights) {
-        widest = std::max(widest, weight(id).cols);
+        widest_ = std::max(widest_, weight(id).cols);
         one_slot += 4 * (weight(id).rows + weight(id).cols) + 256;
       }
       one_token = std::max(one_token, 2 * one_slot * std::max(used, 16));
-      for (int expert = 0; expert < layer.count; ++expert) {
-        const int64_t bytes =
-            UnitBytes(ExtentsOf(UnitKey::Expert(number, expert), manifest_, plan_));
-        plan_.cache_bytes = std::max(plan_.cache_bytes, used * bytes);
-        largest_unit = std::max(largest_unit, bytes);
-        if (!InVram(layer.weights[0])) all_expert_bytes_ += bytes;
-        ++expert_count_;
-      }
+      const ExpertUnits& units =
+          footprints_.layers.at(number).units(plan_.weights[layer.weights[0]].side_data_resident);
+      plan_.cache_bytes = std::max(plan_.cache_bytes, used * units.largest);
+      largest_unit = std::max(largest_unit, units.largest);
+      if (!InVram(layer.weights[0])) all_expert_bytes_ += units.bytes;
+      smallest_expert_ = std::min(smallest_expert_, footprints_.layers.at(number).lean.smallest);
+      expert_count_ += layer.count;
     }
     plan_.cache_bytes = std::max(plan_.cache_bytes, largest_unit);
     plan_.stream_bytes = 2 * largest_unit;
     plan_.row_cache_bytes = std::max(2 * largest_row, kMiB);
     plan_.scratch_bytes = RoundUp(one_token + 256 * kKiB, kPageBytes);
-    plan_.thread_scratch_bytes = RoundUp(4 * ScratchFloats(widest), kPageBytes);
-    const int64_t units = expert_count_ + plan_.row_cache_bytes / kPageBytes + 1024;
-    plan_.overhead_bytes = manifest_.FootprintBytes() + kLibraryBytes + kMaxBufferedBytes +
-                           plan_.request.threads * kStackBytes + units * Ledger::kBytesPerUnit;
+    plan_.thread_scratch_bytes = RoundUp(4 * ScratchFloats(widest_), kPageBytes);
+    const int64_t units =
+        plan_.cache_bytes / smallest_expert_ + plan_.row_cache_bytes / kPageBytes + 1024;
+    plan_.overhead_bytes = footprints_.manifest_bytes + expert_count_ * kExpertBytes +
+                           kLibraryBytes + kMaxBufferedBytes + plan_.request.threads * kStackBytes +
+                           units * Ledger::kBytesPerUnit;
     const PlanRequest& request = plan_.request;
     const int64_t timeline_bytes =
         sizeof(Timeline::Event) + 2 * sizeof(gpu::Moment) * plan_.vram.gpus.size();
@@ -176,6 +181,25 @@ class Planner {
     plan_.mailbox = {RoundUp(std::max(OneTokenBytes(manifest_), for_kv), kPageBytes),
                      plan_.vram.has_cache() ? 1 : 0};
     plan_.overhead_bytes += kSelfCheckBytes + expert_count_ * Ledger::kBytesPerUnit;
+  }
+
+  void GrowScratch() {
+    const int64_t tokens = plan_.request.choices.chunk_tokens;
+    const int top_k = std::max(manifest_.experts_used, 1);
+    const int64_t token_bytes = 2 * MostInputBytes(widest_);
+    int64_t wanted =
+        std::min<int64_t>(tokens, kMaxKernelTokens * (experts_.empty() ? 64 : 2)) * token_bytes;
+    std::vector<ExpertRoles> on_cpu;
+    for (const auto& [number, layer] : footprints_.layers) {
+      if (!layer.roles || plan_.vram.HomeOf(number) >= 0) continue;
+      wanted = std::max(wanted, on_cpu.emplace_back(*layer.roles).ScratchFor(tokens, top_k));
+    }
+    int64_t& scratch = plan_.scratch_bytes;
+    scratch += Take(std::clamp<int64_t>(RoundUp(wanted, kPageBytes) - scratch, 0, left_ / 8));
+    plan_.chunk_tokens = std::min(tokens, plan_.vram.chunk_tokens);
+    for (const ExpertRoles& roles : on_cpu)
+      plan_.chunk_tokens = std::clamp<int64_t>(
+          roles.TokensThatFit(scratch, roles.PairsThatFit(scratch), top_k), 1, plan_.chunk_tokens);
   }
 
   void GrowMailbox() {
@@ -194,8 +218,8 @@ class Planner {
     for (const WeightClass kind : kDenseOrder) {
       for (int id = 0; id < weight_count(); ++id) {
         const Weight& whole = weight(id);
-        if (whole.kind() != kind || !manifest_.IsDense(whole) || Pinned(id) == Tier::kNvme ||
-            InVram(id))
+        if (whole.kind() != kind || !manifest_.IsDense(whole) ||
+            Pinned(id).value_or(plan_.request.choices.highest[kind]) == Tier::kNvme || InVram(id))
           continue;
         dense_.push_back(id);
         if (Try({&id, 1}, left_, MakeResident)) continue;
@@ -209,11 +233,17 @@ class Planner {
     }
   }
 
+  void UnpackDense() {
+    for (const WeightClass kind : kDenseOrder) {
+      std::vector<std::span<const int>> groups;
+      for (const int& id : dense_) {
+        if (weight(id).kind() == kind) groups.emplace_back(&id, 1);
+      }
+      Unpack(kind, groups);
+    }
+  }
+
   void PlaceExperts() {
-    // Look-ups in dense weights slow every token. A byte spent on removing them saves more time
-    // than a byte of expert cache does, until that cache is very small.
-    const int64_t for_experts = std::min(left_ / 3, all_expert_bytes_);
-    for (const int id : dense_) Unpack({&id, 1}, left_ - for_experts);
     const bool allowed = plan_.request.pinned[WeightClass::kExpert] != Tier::kNvme;
     if (allowed && !Try(experts_, left_, MakeResident)) {
       Try(experts_, left_ / 2,
@@ -221,20 +251,20 @@ class Planner {
       return;
     }
     // Only rows are read of the rest. A table larger than all else is not worth the wait at open.
-    const auto totals = manifest_.Totals();
-    int64_t other_bytes = -totals[WeightClass::kTable].bytes;
-    for (const ClassTotals& total : totals) other_bytes += total.bytes;
+    const int64_t table_bytes = footprints_.totals[WeightClass::kTable].bytes;
     for (int id = 0; id < weight_count(); ++id) {
-      const bool by_rows = weight(id).kind() == WeightClass::kEmbedding ||
-                           (weight(id).kind() == WeightClass::kTable &&
-                            totals[WeightClass::kTable].bytes <= other_bytes);
+      const bool by_rows =
+          weight(id).kind() == WeightClass::kEmbedding ||
+          (weight(id).kind() == WeightClass::kTable && 2 * table_bytes <= footprints_.file_bytes);
       if (by_rows && !Pinned(id) && !IsResident(id) && !InVram(id))
         Try({&id, 1}, left_, MakeResident);
     }
+    std::vector<std::span<const int>> layers;
     for (const auto& [number, layer] : manifest_.expert_layers) {
       // A GPU takes them packed.
-      if (plan_.vram.HomeOf(number) < 0) Unpack(layer.weights, left_);
+      if (plan_.vram.HomeOf(number) < 0) layers.emplace_back(layer.weights);
     }
+    Unpack(WeightClass::kExpert, layers);
   }
 
   // At best it holds the rows of a prompt of 8,192 tokens.
@@ -266,9 +296,12 @@ class Planner {
         !std::ranges::all_of(experts_, is_served)) {
       useful += all_expert_bytes_;
     }
+    const int64_t units = std::min(std::min(left_, useful) / smallest_expert_, expert_count_);
+    plan_.overhead_bytes += Take(units * Ledger::kBytesPerUnit);
     plan_.cache_bytes += Take(std::min(left_, useful));
   }
 
+  const Footprints& footprints_;
   const Manifest& manifest_;
   Plan plan_;
   std::vector<int64_t> costs_;  // Resident bytes, by weight.
@@ -276,14 +309,16 @@ class Planner {
   std::vector<int> experts_;
   int64_t all_expert_bytes_ = 0;
   int64_t expert_count_ = 0;
+  int64_t smallest_expert_ = INT64_MAX;
+  int64_t widest_ = 0;
   int64_t left_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<Plan> Plan::Make(const Manifest& manifest, const PlanRequest& request) {
-  TIERLINE_ASSIGN(VramPlan vram, VramPlan::Make(manifest, request));
-  return Planner(manifest, request, std::move(vram)).Run();
+absl::StatusOr<Plan> Plan::Make(const Footprints& footprints, const PlanRequest& request) {
+  TIERLINE_ASSIGN(VramPlan vram, VramPlan::Make(footprints, request));
+  return RamPlanner(footprints, request, std::move(vram)).Run();
 }
 
 bool IsTableRows(const Weight& weight) {

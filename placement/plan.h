@@ -1,6 +1,7 @@
 // Where each weight lives under the budgets. The runtime allocates exactly what a plan says.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -48,9 +49,18 @@ bool IsTableRows(const Weight& weight);
 
 struct Plan {
   // Refuses a budget that cannot work, and names the smallest that can.
-  static absl::StatusOr<Plan> Make(const Manifest& manifest, const PlanRequest& request);
+  static absl::StatusOr<Plan> Make(const Footprints& footprints, const PlanRequest& request);
 
   int64_t total_bytes() const;  // Of RAM.
+  // Whether operations take a layer's experts from the RAM cache.
+  bool Caches(const ExpertLayer& layer) const {
+    return weights[layer.weights[0]].resident_rows == 0 && !vram.resident[layer.weights[0]];
+  }
+
+  bool CachesExperts(const Manifest& manifest) const {
+    return std::ranges::any_of(manifest.expert_layers,
+                               [&](const auto& layer) { return Caches(layer.second); });
+  }
 
   PlanRequest request;
   VramPlan vram;
@@ -65,6 +75,7 @@ struct Plan {
   int64_t scratch_bytes = 0;         // An operation's intermediate values.
   int64_t thread_scratch_bytes = 0;  // For each thread.
   int64_t overhead_bytes = 0;        // Metadata, stacks, page tables, pages of buffered reads.
+  int64_t chunk_tokens = 0;          // Of a prompt, for which each expert is read once.
   int64_t least_ram_bytes = 0;       // The smallest budget that works.
 };
 

@@ -52,6 +52,33 @@ std::span<const uint16_t> RoutingGenerator::Next() {
   return chosen;
 }
 
+absl::StatusOr<Routing> Routing::Make(std::span<const int> counts, int top_k, const Trace* trace,
+                                      int64_t first_token, Random& seeds) {
+  if (trace != nullptr) {
+    const int fewest = counts.empty() ? 0 : std::ranges::min(counts);
+    if (trace->layers != std::ssize(counts) || trace->experts > fewest) {
+      return BadArgument(
+          "the trace has %d layers of %d experts, and the model %d of %d; "
+          "'tierline synth mach2 --like-trace TRACE -o FILE' makes one that fits",
+          trace->layers, trace->experts, counts.size(), fewest);
+    }
+    return Routing(trace->top_k, trace, first_token);
+  }
+  if (!counts.empty() && top_k == 0) {
+    return BadFile(
+        "the model does not say how many experts a token uses; add its config.json, or give "
+        "--trace");
+  }
+  Routing routing(top_k, nullptr, 0);
+  for (const int count : counts) routing.generators_.emplace_back(count, top_k, seeds.Next());
+  return routing;
+}
+
+absl::Status CheckTraceHas(const Trace& trace, int64_t tokens) {
+  if (tokens <= trace.tokens) return absl::OkStatus();
+  return BadArgument("the trace has %d tokens, fewer than the %d asked for", trace.tokens, tokens);
+}
+
 Trace GenerateTrace(int64_t tokens, int layers, int experts, int top_k) {
   Trace trace{tokens, layers, experts, top_k};
   trace.chosen.resize(tokens * layers * top_k);

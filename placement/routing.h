@@ -32,6 +32,33 @@ class RoutingGenerator {
   int64_t tokens_ = 0;
 };
 
+// One sequence's routing, recorded or generated.
+class Routing {
+ public:
+  // `counts` are the experts of each layer. `trace` may be null, and must outlive the result.
+  static absl::StatusOr<Routing> Make(std::span<const int> counts, int top_k, const Trace* trace,
+                                      int64_t first_token, Random& seeds);
+
+  int top_k() const { return top_k_; }
+  // Each layer is asked for one position after another.
+  std::span<const uint16_t> ExpertsAt(int64_t position, int layer) {
+    return trace_ != nullptr ? trace_->Chosen(first_token_ + position, layer)
+                             : generators_[layer].Next();
+  }
+
+ private:
+  Routing(int top_k, const Trace* trace, int64_t first_token)
+      : top_k_(top_k), trace_(trace), first_token_(first_token) {}
+
+  int top_k_;
+  const Trace* trace_;
+  int64_t first_token_;
+  std::vector<RoutingGenerator> generators_;
+};
+
+// A trace is never looped, which would flatter the cache.
+absl::Status CheckTraceHas(const Trace& trace, int64_t tokens);
+
 Trace GenerateTrace(int64_t tokens, int layers, int experts, int top_k);
 
 }  // namespace tierline

@@ -1,5 +1,6 @@
 #include "placement/topology.h"
 
+#include <absl/strings/ascii.h>
 #include <hwloc.h>
 
 #include <algorithm>
@@ -38,6 +39,13 @@ Topology::Topology() : fast_threads_(NewBitmap()) {
     hwloc_bitmap_andnot(fast_threads_.get(), fast_threads_.get(), slow.get());
   }
   hwloc_bitmap_singlify_per_core(topology, fast_threads_.get(), 0);
+}
+
+std::string Topology::cpu_name() const {
+  hwloc_obj* package =
+      topology_ ? hwloc_get_obj_by_type(topology_.get(), HWLOC_OBJ_PACKAGE, 0) : nullptr;
+  const char* name = package != nullptr ? hwloc_obj_get_info_by_name(package, "CPUModel") : nullptr;
+  return std::string(absl::StripAsciiWhitespace(name != nullptr ? name : "this CPU"));
 }
 
 int Topology::fast_cores() const { return std::max(hwloc_bitmap_weight(fast_threads_.get()), 1); }

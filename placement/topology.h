@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 struct hwloc_topology;
 struct hwloc_bitmap_s;
@@ -16,6 +17,7 @@ class Topology {
 
   // The cores that this process may use, less any efficiency cores.
   int fast_cores() const;
+  std::string cpu_name() const;
 
   // Confines the calling thread to one hardware thread of each fast core, until the result is
   // destroyed. Naming a set, not a core, lets two models or processes balance against each other.

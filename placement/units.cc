@@ -22,6 +22,12 @@ void AppendBands(const Weight& weight, int id, int64_t first_row, std::vector<Un
   }
 }
 
+std::map<int, int> CountsOfExperts(const Manifest& manifest) {
+  std::map<int, int> counts;
+  for (const auto& [number, layer] : manifest.expert_layers) counts[number] = layer.count;
+  return counts;
+}
+
 std::vector<UnitKey> DistinctExperts(int layer, std::span<const int32_t> experts) {
   absl::flat_hash_set<int32_t> seen;
   std::vector<UnitKey> units;
@@ -60,6 +66,13 @@ std::vector<Extent> ResidentExtents(const Weight& weight, const WeightPlan& plan
     }
   }
   return MergeExtents(std::move(extents));
+}
+
+int64_t ResidentBytes(const Weight& weight, const WeightPlan& plan, Arithmetic arithmetic) {
+  int64_t bytes = 0;
+  for (const Extent& extent : ResidentExtents(weight, plan, arithmetic))
+    bytes += extent.paged_bytes();
+  return bytes;
 }
 
 std::vector<Extent> MergeExtents(std::vector<Extent> extents) {

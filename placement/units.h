@@ -17,6 +17,8 @@ int64_t BandRows(const Weight& weight);
 // The bands of weight `id` from `first_row` on.
 void AppendBands(const Weight& weight, int id, int64_t first_row, std::vector<UnitKey>& bands);
 
+std::map<int, int> CountsOfExperts(const Manifest& manifest);
+
 // In the order of their first mention.
 std::vector<UnitKey> DistinctExperts(int layer, std::span<const int32_t> experts);
 
@@ -45,6 +47,7 @@ int64_t UnitBytes(const UnitExtents& extents);
 // The extents of a weight that stay in memory as the file has them.
 std::vector<Extent> ResidentExtents(const Weight& weight, const WeightPlan& plan,
                                     Arithmetic arithmetic);
+int64_t ResidentBytes(const Weight& weight, const WeightPlan& plan, Arithmetic arithmetic);
 // Sorts extents, and joins those that touch the same page.
 std::vector<Extent> MergeExtents(std::vector<Extent> extents);
 

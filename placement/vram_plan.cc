@@ -4,7 +4,6 @@
 
 #include "io/sizes.h"
 #include "kernels/gpu/arguments.h"
-#include "placement/expert_roles.h"
 
 namespace tierline {
 namespace {
@@ -18,32 +17,15 @@ constexpr int64_t kMostWaveBytes = 64 * kMiB;
 // Two waves take at most half of a cache.
 constexpr int64_t kWavesInCache = 4;
 
-bool FitsGpu(const Weight& weight) {
-  // The kernels count rows and columns in 32 bits.
-  if (!weight.codec->on_gpu || weight.rows >= int64_t{1} << 30 || weight.cols > 1 << 24)
-    return false;
-  return weight.codec->rotation != nullptr
-             ? std::max(weight.rows, weight.cols) <= gpu::kMostRotatedFloats
-             : weight.input_rotation.block <= gpu::kMostRotatedFloats / 2;
-}
-
-bool LayerFitsGpu(const Manifest& manifest, int number) {
-  const auto roles = ExpertRoles::Of(manifest, number);
-  return roles.ok() && std::ranges::all_of(manifest.expert_layers.at(number).weights, [&](int id) {
-           // A block then holds all of gate's and up's outputs.
-           const bool whole = manifest.weights[id].codec->rotation != nullptr;
-           return FitsGpu(manifest.weights[id]) &&
-                  (!whole || (roles->hidden % gpu::kGroupCols == 0 &&
-                              2 * roles->hidden <= gpu::kMostRotatedFloats));
-         });
-}
-
 class VramPlanner {
  public:
-  VramPlanner(const Manifest& manifest, const PlanRequest& request)
-      : manifest_(manifest), request_(request), left_(request.vram_bytes) {
+  VramPlanner(const Footprints& footprints, const PlanRequest& request)
+      : footprints_(footprints),
+        manifest_(footprints.manifest),
+        request_(request),
+        left_(request.vram_bytes) {
     plan_.gpus.resize(left_.size());
-    plan_.resident.resize(manifest.weights.size());
+    plan_.resident.resize(manifest_.weights.size());
   }
 
   absl::StatusOr<VramPlan> Run() && {
@@ -51,12 +33,7 @@ class VramPlanner {
     TIERLINE_TRY(CheckPins());
     if (left_.empty()) return std::move(plan_);
     TIERLINE_TRY(ReserveTheLeast());
-    for (size_t gpu = 0; gpu < left_.size(); ++gpu) {
-      // Every chunk of a prompt uploads the experts again, so chunks should be long.
-      const int64_t extra = std::min(left_[gpu] / 24, kGiB) / kPageBytes * kPageBytes;
-      plan_.gpus[gpu].scratch_bytes += extra;
-      left_[gpu] -= extra;
-    }
+    GrowScratch();
     for (const WeightClass kind : kDenseOrder) {
       ForEachWeight([&](int id, const Weight& weight) {
         if (weight.kind() == kind && IsMultiplied(weight)) TryResident(id);
@@ -83,7 +60,8 @@ class VramPlanner {
     for (int id = 0; id < std::ssize(manifest_.weights); ++id) visit(id, manifest_.weights[id]);
   }
   bool MayUseVram(WeightClass kind) const {
-    return request_.pinned[kind].value_or(Tier::kVram) == Tier::kVram;
+    const Tier highest = request_.reproducible ? Tier::kVram : request_.choices.highest[kind];
+    return request_.pinned[kind].value_or(highest) == Tier::kVram;
   }
   // Hosts lease the small class for their own kernels.
   bool IsMultiplied(const Weight& weight) const {
@@ -93,26 +71,26 @@ class VramPlanner {
 
   void ListLayers() {
     for (const auto& [number, experts] : manifest_.expert_layers) {
-      if (!MayUseVram(WeightClass::kExpert) || !LayerFitsGpu(manifest_, number)) continue;
-      Layer& layer = layers_.emplace_back(number);
+      const LayerFootprint& own = footprints_.layers.at(number);
+      if (!MayUseVram(WeightClass::kExpert) || !own.fits_gpu) continue;
+      Layer& layer = layers_.emplace_back(number, own.vram_bytes);
       layer.directory_bytes =
           RoundUp(experts.count * int64_t{sizeof(gpu::ExpertEntry)}, kPartAlignment);
-      for (int expert = 0; expert < experts.count; ++expert) {
-        const int64_t bytes = VramExpertBytes(manifest_, number, expert);
-        layer.bytes += bytes;
-        plan_.largest_expert = std::max(plan_.largest_expert, bytes);
-      }
+      plan_.largest_expert = std::max(plan_.largest_expert, own.largest_in_vram);
       plan_.most_experts = std::max(plan_.most_experts, experts.count);
     }
   }
 
   absl::Status CheckPins() const {
-    for (const Weight& weight : manifest_.weights) {
+    for (int id = 0; id < std::ssize(manifest_.weights); ++id) {
+      const Weight& weight = manifest_.weights[id];
       if (request_.pinned[weight.kind()] != Tier::kVram) continue;
       if (left_.empty())
         return BadArgument("%s is pinned to VRAM, but no GPU is in use", ClassName(weight.kind()));
-      if (weight.kind() == WeightClass::kExpert ? !LayerFitsGpu(manifest_, weight.place.layer)
-                                                : !FitsGpu(weight)) {
+      const auto layer = footprints_.layers.find(weight.place.layer);
+      if (weight.kind() == WeightClass::kExpert
+              ? layer == footprints_.layers.end() || !layer->second.fits_gpu
+              : !footprints_.weights[id].fits_gpu) {
         return Unsupported("'%s' is pinned to VRAM, but no GPU kernel takes its type and shape",
                            Printable(weight.name));
       }
@@ -120,10 +98,37 @@ class VramPlanner {
     return absl::OkStatus();
   }
 
+  // Every chunk of a prompt uploads the experts again, so chunks should be long.
+  void GrowScratch() {
+    int64_t token_bytes = 1;
+    for (const Weight& weight : manifest_.weights) {
+      if (IsMultiplied(weight)) token_bytes = std::max(token_bytes, 4 * weight.cols);
+    }
+    for (const Layer& layer : layers_) {
+      int64_t slot = 0;
+      for (const int id : manifest_.expert_layers.at(layer.number).weights) {
+        const Weight& weight = manifest_.weights[id];
+        const bool in_floats = weight.codec->parts.empty() && weight.codec->block_cols == 1;
+        slot += 4 * weight.rows + (in_floats ? 4 : 2) * weight.cols;
+      }
+      token_bytes = std::max(token_bytes, slot * manifest_.experts_used);
+    }
+    for (size_t gpu = 0; gpu < left_.size(); ++gpu) {
+      int64_t& scratch = plan_.gpus[gpu].scratch_bytes;
+      const int64_t wanted = RoundUp(request_.choices.chunk_tokens * token_bytes, kPageBytes);
+      const int64_t extra =
+          std::clamp<int64_t>(wanted - scratch, 0, left_[gpu] / 8) / kPageBytes * kPageBytes;
+      scratch += extra;
+      left_[gpu] -= extra;
+      plan_.chunk_tokens = std::clamp<int64_t>(scratch / token_bytes, 1, plan_.chunk_tokens);
+    }
+  }
+
   void TryResident(int id, bool forced = false) {
     const Weight& weight = manifest_.weights[id];
-    if (plan_.resident[id] || !MayUseVram(weight.kind()) || !FitsGpu(weight)) return;
-    const int64_t bytes = VramMatrixBytes(weight, 0);
+    if (plan_.resident[id] || !MayUseVram(weight.kind()) || !footprints_.weights[id].fits_gpu)
+      return;
+    const int64_t bytes = footprints_.weights[id].vram_bytes;
     if (!forced && bytes > left_[0]) return;
     left_[0] -= bytes;
     plan_.gpus[0].resident_bytes += bytes;
@@ -220,6 +225,7 @@ class VramPlanner {
     return absl::OkStatus();
   }
 
+  const Footprints& footprints_;
   const Manifest& manifest_;
   const PlanRequest& request_;
   VramPlan plan_;
@@ -233,8 +239,8 @@ int64_t GpuPlan::total_bytes() const {
   return RoundUp(slab_bytes(), kDriverPageBytes) + kDriverBytes;
 }
 
-absl::StatusOr<VramPlan> VramPlan::Make(const Manifest& manifest, const PlanRequest& request) {
-  return VramPlanner(manifest, request).Run();
+absl::StatusOr<VramPlan> VramPlan::Make(const Footprints& footprints, const PlanRequest& request) {
+  return VramPlanner(footprints, request).Run();
 }
 
 int VramPlan::HomeOf(int layer) const {

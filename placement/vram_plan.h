@@ -4,8 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "io/manifest.h"
-#include "placement/plan_request.h"
+#include "placement/footprints.h"
 
 namespace tierline {
 
@@ -25,7 +24,7 @@ struct GpuPlan {
 
 struct VramPlan {
   // Refuses a budget that cannot work, and names the smallest that can.
-  static absl::StatusOr<VramPlan> Make(const Manifest& manifest, const PlanRequest& request);
+  static absl::StatusOr<VramPlan> Make(const Footprints& footprints, const PlanRequest& request);
 
   // The GPU that runs a layer's experts, or -1.
   int HomeOf(int layer) const;
@@ -37,8 +36,9 @@ struct VramPlan {
   PerClass<int64_t> resident_bytes{};
   std::vector<int64_t> least_bytes;  // The smallest budget that works, for each GPU.
   int64_t largest_expert = 0;
-  int most_experts = 0;       // In a layer.
-  int most_wave_experts = 0;  // That every cache can lend room for, twice over.
+  int most_experts = 0;                   // In a layer.
+  int most_wave_experts = 0;              // That every cache can lend room for, twice over.
+  int64_t chunk_tokens = kMaxChunkItems;  // About what every scratch memory holds.
 };
 
 // The room for a part, a matrix and an expert in VRAM.

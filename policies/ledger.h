@@ -41,6 +41,7 @@ class Ledger {
 
   Range RangeOf(Slot slot) const { return entries_[slot].range; }
   int64_t used_bytes() const { return used_bytes_; }
+  int64_t free_bytes() const { return capacity_ - used_bytes_; }
   int64_t pinned_bytes() const { return pinned_bytes_; }
 
   // Called with each unit that is evicted.

@@ -12,6 +12,14 @@ void SplitRates::LearnCpu(double work, double seconds) {
       cpu_weight == 0 ? sample : cpu_weight + (std::min(sample, 2 * cpu_weight) - cpu_weight) / 8;
 }
 
+double ReusesOfUpload(bool in_free_room, bool may_evict, double uses_per_token) {
+  // The tokens over which an upload must pay for itself.
+  constexpr double kHorizonTokens = 16;
+  // Free room costs nothing, so filling it is worth any upload.
+  constexpr double kReusesInFreeRoom = 1e6;
+  return in_free_room ? kReusesInFreeRoom : may_evict ? kHorizonTokens * uses_per_token : 0;
+}
+
 double CpuWork(const Miss& miss) {
   constexpr double kFurtherToken = 0.4;
   return static_cast<double>(miss.weights) * (1 + kFurtherToken * (miss.tokens - 1));

@@ -25,6 +25,9 @@ struct Miss {
   double reuses;  // The hits that it should bring, once uploaded.
 };
 
+// For Miss::reuses. A prompt's uploads are kept only in free room.
+double ReusesOfUpload(bool in_free_room, bool may_evict, double uses_per_token);
+
 // In weights times one token. Further tokens are cheaper, since they share the decoding.
 double CpuWork(const Miss& miss);
 

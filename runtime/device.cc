@@ -4,9 +4,14 @@
 
 #include <cerrno>
 
+#include "io/file.h"
 #include "io/sizes.h"
 
 namespace tierline {
+
+void Arena::Touch() const {
+  for (int64_t offset = 0; offset < bytes_; offset += kPageBytes) data()[offset] = 0;
+}
 
 absl::StatusOr<Arena> RamDevice::Allocate(int64_t bytes) {
   if (bytes == 0) return Arena();

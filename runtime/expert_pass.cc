@@ -5,11 +5,6 @@
 
 namespace tierline {
 
-int64_t ExpertPass::PairBytes(const ExpertRoles& roles) {
-  return 2 * MostInputBytes(roles.width) + MostInputBytes(roles.hidden) +
-         MostInputBytes(2 * roles.hidden);
-}
-
 ExpertPass::ExpertPass(Model& model, const ExpertRoles& roles, int64_t most_pairs, Scratch& scratch)
     : model_(model),
       roles_(roles),

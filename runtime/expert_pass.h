@@ -11,8 +11,6 @@ namespace tierline {
 // Collects (expert, token) pairs, as many as its scratch memory holds, and computes them together.
 class ExpertPass {
  public:
-  static int64_t PairBytes(const ExpertRoles& roles);
-
   ExpertPass(Model& model, const ExpertRoles& roles, int64_t most_pairs, Scratch& scratch);
 
   // Pairs added from now on use these matrices, which must stay in place until the next Flush.

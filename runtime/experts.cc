@@ -10,8 +10,6 @@
 namespace tierline {
 namespace {
 
-// Larger passes gain nothing, and leave the drive without new reads for longer.
-constexpr int64_t kMostPassPairs = 256;
 constexpr size_t kMostPassExperts = 16;
 
 // Some of a call's tokens. Slot s is choice s % top_k of token s / top_k.
@@ -125,13 +123,11 @@ absl::Status ComputeExperts(Model& model, const ExpertsCall& call) {
   const absl::MutexLock turn(&model.turn);
   const Timeline::Span span(model.timeline(), "CPU", "experts", call.layer);
   Scratch scratch(model.scratch);
-  const int64_t pairs_that_fit =
-      std::clamp<int64_t>(scratch.left() / 2 / ExpertPass::PairBytes(roles), 1, kMostPassPairs);
-  ExpertPass pass(model, roles, std::min(slots, pairs_that_fit), scratch);
+  const int64_t pairs = std::min(slots, roles.PairsThatFit(scratch.left()));
   const bool summed = call.weights != nullptr;
-  const int64_t slots_that_fit =
-      summed ? (scratch.left() - Scratch::Slack(1)) / (4 * call.width) : kMaxChunkItems;
-  const int64_t most = std::min(slots_that_fit, kMaxChunkItems) / call.top_k;
+  const int64_t most =
+      summed ? roles.TokensThatFit(scratch.left(), pairs, call.top_k) : kMaxChunkItems / call.top_k;
+  ExpertPass pass(model, roles, pairs, scratch);
   if (most < 1)
     return OverBudget("the scratch memory cannot hold the outputs of %d experts; raise the budget",
                       call.top_k);

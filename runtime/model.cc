@@ -2,11 +2,40 @@
 
 #include "io/fingerprint.h"
 #include "io/sizes.h"
+#include "placement/catalogue.h"
+#include "placement/planner.h"
 #include "runtime/gpu/gpu_tier.h"
 #include "runtime/gpu/open_gpus.h"
 #include "runtime/kv/tier.h"
 
 namespace tierline {
+namespace {
+
+Hardware HardwareOf(const std::filesystem::path& path, const Options& options,
+                    const Machine& machine, const OpenedGpus& opened) {
+  Hardware hardware = options.machine ? options.machine->For(path) : UnmeasuredHardware(machine);
+  if (!opened.gpus.empty() && hardware.gpu.vram_bytes == 0)
+    hardware.gpu = GpuLike(opened.gpus[0]->facts().name, opened.gpus[0]->facts().total_bytes);
+  return hardware;
+}
+
+absl::StatusOr<Plan> PlanFor(const Manifest& manifest, PlanRequest request, const Options& options,
+                             const Hardware& hardware) {
+  if (!options.plan) {
+    TIERLINE_ASSIGN(
+        Outlook outlook,
+        Planner(manifest, request.arithmetic).Best(request, {.prompt = options.prompt}, hardware));
+    return std::move(outlook.plan);
+  }
+  if (options.plan->model_layout != LayoutFingerprint(manifest)) {
+    return BadArgument("the plan is for another model, '%s'; plan again with this one",
+                       Printable(options.plan->model_name));
+  }
+  request.choices = options.plan->choices;
+  return Plan::Make(Footprints(manifest, request.arithmetic), request);
+}
+
+}  // namespace
 
 Model::Model() = default;
 Model::~Model() = default;
@@ -26,7 +55,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   request.threads = executor->threads();
   TIERLINE_ASSIGN(OpenedGpus opened, OpenedGpus::For(options));
   request.vram_bytes = opened.budgets;
-  TIERLINE_ASSIGN(model->plan, Plan::Make(model->manifest, request));
+  TIERLINE_ASSIGN(model->plan, PlanFor(model->manifest, request, options,
+                                       HardwareOf(path, options, machine, opened)));
   const Plan& plan = model->plan;
   if (plan.total_bytes() > machine.ram_total) {
     return OverBudget(
@@ -39,6 +69,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   RamDevice ram(topology);
   Device& device = seams.device != nullptr ? *seams.device : ram;
   TIERLINE_ASSIGN(model->scratch, device.Allocate(plan.scratch_bytes));
+  model->scratch.Touch();
   TIERLINE_ASSIGN(Arena thread_scratch,
                   device.Allocate(request.threads * plan.thread_scratch_bytes));
   model->team = std::make_unique<Team>(std::move(executor), std::move(thread_scratch));

@@ -12,10 +12,10 @@ namespace tierline {
 namespace {
 
 template <class T>
-using Choices = std::vector<std::pair<std::string_view, T>>;
+using Named = std::vector<std::pair<std::string_view, T>>;
 
 template <class T>
-absl::Status Choose(std::string_view what, std::string_view typed, const Choices<T>& choices,
+absl::Status Choose(std::string_view what, std::string_view typed, const Named<T>& choices,
                     T& chosen) {
   const std::string value = absl::AsciiStrToLower(absl::StripAsciiWhitespace(std::string(typed)));
   std::string names;
@@ -49,7 +49,7 @@ absl::Status SetPin(std::string_view value, PerClass<std::optional<Tier>>& pinne
   const size_t equals = value.find('=');
   if (equals == std::string_view::npos)
     return BadArgument("pin must look like table=nvme, not '%s'", Printable(value));
-  Choices<WeightClass> classes;
+  Named<WeightClass> classes;
   for (const WeightClass kind : kAllClasses) classes.emplace_back(ClassName(kind), kind);
   WeightClass kind{};
   TIERLINE_TRY(Choose("a pinned class", value.substr(0, equals), classes, kind));
@@ -76,7 +76,7 @@ absl::Status SetVram(std::string_view value, std::vector<std::optional<int64_t>>
 }
 
 absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
-  Choices<std::optional<Isa>> supported = {{"auto", std::nullopt}};
+  Named<std::optional<Isa>> supported = {{"auto", std::nullopt}};
   for (const Isa each : kAllIsas) {
     if (CpuSupports(each)) supported.emplace_back(IsaName(each), each);
   }
@@ -85,9 +85,10 @@ absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(misc-no-recursion): a plan's options do not include a plan.
 absl::Status Options::Set(std::string_view key, std::string_view value) {
-  const Choices<bool> switches = {{"yes", true},  {"no", false},  {"on", true},
-                                  {"off", false}, {"true", true}, {"false", false}};
+  const Named<bool> switches = {{"yes", true},  {"no", false},  {"on", true},
+                                {"off", false}, {"true", true}, {"false", false}};
   if (key == "ram") return SetSize(key, value, ram_bytes);
   if (key == "host-ram") return SetSize(key, value, host_bytes);
   if (key == "kv-ram") return SetSize(key, value, kv_ram_bytes);
@@ -97,6 +98,7 @@ absl::Status Options::Set(std::string_view key, std::string_view value) {
   if (key == "reproducible") return Choose(key, value, switches, reproducible);
   if (key == "prediction") return Choose(key, value, switches, prediction);
   if (key == "threads") return SetCount(key, value, 1, kMaxThreads, threads);
+  if (key == "prompt") return SetCount(key, value, 1, kMostContext, prompt);
   if (key == "record-tokens") return SetCount(key, value, 0, 1 << 20, trace_tokens);
   if (key == "timeline-events") return SetCount(key, value, 0, 1 << 26, timeline_events);
   if (key == "table" || key == "kv-folder") {
@@ -118,20 +120,32 @@ absl::Status Options::Set(std::string_view key, std::string_view value) {
                    {"threads", IoMethod::kThreads}},
                   io);
   }
+  if (key == "machine") {
+    TIERLINE_ASSIGN(machine, MachineFile::Read(value));
+    return absl::OkStatus();
+  }
+  if (key == "plan") {
+    Options planned = *this;
+    TIERLINE_ASSIGN(planned.plan, PlanFile::Read(value));
+    for (const auto& [its_key, its_value] : planned.plan->options)
+      TIERLINE_TRY(WithContext(value, planned.Set(its_key, its_value)));
+    *this = std::move(planned);
+    return absl::OkStatus();
+  }
   if (key == "pin") return SetPin(value, pinned);
   if (key == "isa") return SetIsa(value, isa);
   return BadArgument(
       "unknown option '%s'; the options are ram, host-ram, vram, host-vram, kv-ram, kv-vram, "
       "kv-folder, reproducible, prediction, threads, activations, form, pin, table, io, isa, "
-      "record-tokens and timeline-events",
+      "plan, machine, prompt, record-tokens and timeline-events",
       Printable(key));
 }
 
-PlanRequest Options::RequestFor(const Machine& machine) const {
-  return {.ram_bytes = ram_bytes.value_or(machine.DefaultRamBudget()),
+PlanRequest Options::RequestFor(const Machine& host) const {
+  return {.ram_bytes = ram_bytes.value_or(host.DefaultRamBudget()),
           .host_bytes = host_bytes,
-          .threads = host_threads ? host_threads->threads : threads.value_or(machine.cores),
-          .arithmetic = {isa.value_or(machine.isa), exact},
+          .threads = host_threads ? host_threads->threads : threads.value_or(host.cores),
+          .arithmetic = {isa.value_or(host.isa), exact},
           .form = form,
           .pinned = pinned,
           .host_vram_bytes = host_vram_bytes,

@@ -8,7 +8,10 @@
 
 #include "io/reader.h"
 #include "placement/machine.h"
+#include "placement/machine_file.h"
 #include "placement/plan.h"
+#include "placement/plan_file.h"
+#include "placement/usage.h"
 #include "runtime/executor.h"
 
 namespace tierline {
@@ -17,7 +20,7 @@ struct Options {
   // The keys are listed in tierline.h.
   absl::Status Set(std::string_view key, std::string_view value);
   // Fills what was left open from the machine, but for the GPUs.
-  PlanRequest RequestFor(const Machine& machine) const;
+  PlanRequest RequestFor(const Machine& host) const;
 
   std::optional<int64_t> ram_bytes;
   int64_t host_bytes = 0;
@@ -34,10 +37,13 @@ struct Options {
   int64_t kv_ram_bytes = 0;
   int64_t kv_vram_bytes = 0;
   std::string kv_folder;
+  int64_t prompt = Usage().prompt;
   int64_t trace_tokens = 0;
   int64_t timeline_events = 0;
   std::string table_path;
   IoMethod io = IoMethod::kAuto;
+  std::optional<PlanFile> plan;
+  std::optional<MachineFile> machine;
 };
 
 inline constexpr int kMaxThreads = 1024;

@@ -6,12 +6,6 @@
 
 namespace tierline {
 
-ExpertCounts CountExperts(const Manifest& manifest) {
-  ExpertCounts counts;
-  for (const auto& [number, layer] : manifest.expert_layers) counts[number] = layer.count;
-  return counts;
-}
-
 absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& manifest,
                                                                const Plan& plan,
                                                                std::unique_ptr<Reader> reader,
@@ -21,6 +15,8 @@ absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& m
   TIERLINE_ASSIGN(pools[1], device.Allocate(plan.stream_bytes));
   TIERLINE_ASSIGN(pools[2], device.Allocate(plan.row_cache_bytes));
   TIERLINE_ASSIGN(pools[3], device.Allocate(plan.table_cache.arena_bytes()));
+  // Page faults would make the first prompt up to three times slower.
+  if (plan.CachesExperts(manifest)) pools[0].Touch();
   std::unique_ptr<WeightStore> store(
       new WeightStore(manifest, plan, std::move(reader), std::move(pools)));
   TIERLINE_TRY(store->ReadResident(device));
@@ -35,7 +31,7 @@ WeightStore::WeightStore(const Manifest& model, const Plan& placement,
       timeline_(plan.request.timeline_events),
       queue_(manifest.files, std::move(reader), &timeline_),
       unpacked_codes_(manifest.weights.size()),
-      eviction_(new ForecastEviction(CountExperts(manifest), ForecastEviction::kLongWindow)),
+      eviction_(new ForecastEviction(CountsOfExperts(manifest), ForecastEviction::kLongWindow)),
       cache_({manifest, plan, queue_, counters_, timeline_}, std::move(pools[0]),
              std::unique_ptr<EvictionPolicy>(eviction_)),
       stream_cache_({manifest, plan, queue_, counters_, timeline_}, std::move(pools[1])),
@@ -156,8 +152,7 @@ void WeightStore::ResetCounters() {
 }
 
 bool WeightStore::CachesLayer(int layer) const {
-  return !HoldsLayer(layer, false) &&
-         !plan.vram.resident[manifest.expert_layers.at(layer).weights[0]];
+  return plan.Caches(manifest.expert_layers.at(layer));
 }
 
 bool WeightStore::HoldsPacked(int weight, int64_t row_end) const {

@@ -12,8 +12,6 @@
 
 namespace tierline {
 
-ExpertCounts CountExperts(const Manifest& manifest);
-
 // Thread-safe once loaded.
 class WeightStore {
  public:

@@ -25,8 +25,12 @@ add_executable(
   io/read_queue_test.cc
   io/safetensors_test.cc
   io/sizes_test.cc
+  placement/attention_test.cc
+  placement/listings_test.cc
   placement/machine_test.cc
   placement/plan_test.cc
+  placement/planner_test.cc
+  placement/published_runs_test.cc
   placement/routing_test.cc
   placement/trace_sim_test.cc
   placement/vram_plan_test.cc
@@ -39,6 +43,8 @@ add_executable(
   runtime/lease_test.cc
   runtime/operations_test.cc
   runtime/placement_test.cc
+  support/listing.cc
+  support/published_runs.cc
   tools/synth_test.cc)
 target_link_libraries(library_tests PRIVATE tierline_test_host tierline_gpu)
 

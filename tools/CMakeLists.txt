@@ -10,9 +10,15 @@ add_library(
   tierline_commands OBJECT
   command/bench.cc
   command/bench_gpu.cc
+  command/bench_machine.cc
   command/doctor.cc
   command/inspect.cc
+  command/llama_flags.cc
   command/main.cc
+  command/named_model.cc
+  command/plan.cc
+  command/plan_report.cc
+  command/plan_text.cc
   command/replay.cc
   command/replay_kv.cc
   command/replay_port.cc
@@ -20,11 +26,17 @@ add_library(
   command/replay_script.cc
   command/replay_workload.cc
   command/replayer.cc
+  command/scenario.cc
   command/sim.cc
+  command/sim_page.cc
+  command/sim_report.cc
+  command/svg_chart.cc
+  command/sweeps.cc
   command/synth.cc
-  command/terminal.cc)
-target_link_libraries(tierline_commands PUBLIC tierline_kernel_cases tierline_synth
-                      PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  command/terminal.cc
+  command/this_machine.cc)
+target_link_libraries(tierline_commands PUBLIC tierline_kernel_cases tierline_remote tierline_synth
+                      PRIVATE CLI11::CLI11)
 add_executable(tierline_command)
 target_link_libraries(tierline_command PRIVATE tierline_commands tierline_gpu)
 set_target_properties(tierline_command PROPERTIES OUTPUT_NAME tierline)

@@ -9,14 +9,6 @@
 #include "runtime/unit_stream.h"
 
 namespace tierline {
-namespace {
-
-// The tokens over which an upload must pay for itself.
-constexpr double kHorizonTokens = 16;
-// Free room costs nothing, so filling it is worth any upload.
-constexpr double kReusesInFreeRoom = 1e6;
-
-}  // namespace
 
 ExpertWaves::ExpertWaves(Model& model, const Card& card, Mailbox& mailbox,
                          const PinnedRanges& pinned, const SplitRates& rates, FreedRange on_freed)
@@ -27,7 +19,7 @@ ExpertWaves::ExpertWaves(Model& model, const Card& card, Mailbox& mailbox,
       pinned_(pinned),
       counters_(store_.counters()[WeightClass::kExpert]),
       rates_(rates),
-      cache_(card.cache, CountExperts(model.manifest), counters_, std::move(on_freed)) {}
+      cache_(card.cache, CountsOfExperts(model.manifest), counters_, std::move(on_freed)) {}
 
 absl::Status ExpertWaves::Begin(const Note& note) {
   note_ = note;
@@ -79,9 +71,8 @@ std::vector<ExpertWaves::Missed> ExpertWaves::FindHits() {
     }
     const int64_t bytes = VramExpertBytes(model_.manifest, number, expert);
     free_bytes -= bytes;
-    const double reuses = free_bytes >= 0 ? kReusesInFreeRoom
-                          : note_.keeps ? kHorizonTokens * cache_.eviction().RateOf(number, expert)
-                                        : 0;
+    const double reuses =
+        ReusesOfUpload(free_bytes >= 0, note_.keeps, cache_.eviction().RateOf(number, expert));
     misses.push_back({expert, {bytes, 3 * layer.roles.width * layer.roles.hidden, tokens, reuses}});
   }
   return misses;

@@ -28,7 +28,7 @@ class VramCache {
 
   ForecastEviction& eviction() { return *eviction_; }
   bool Holds(const UnitKey& expert) const { return ledger_.Find(expert).has_value(); }
-  int64_t free_bytes() const { return pool_.size() - ledger_.used_bytes(); }
+  int64_t free_bytes() const { return ledger_.free_bytes(); }
   // For an expert that was admitted and never arrived.
   void Forget(const UnitKey& expert);
   void UnpinAll();

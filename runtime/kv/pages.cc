@@ -41,8 +41,7 @@ KvPages::KvPages(Setup& setup)
 absl::StatusOr<std::unique_ptr<KvPages>> KvPages::Make(Setup setup) {
   std::unique_ptr<KvPages> pages(new KvPages(setup));
   // First touches would otherwise halve the speed of a restore.
-  for (int64_t offset = 0; offset < pages->ram_.size() * pages->page_bytes_; offset += kPageBytes)
-    pages->pool_[offset] = 0;
+  pages->ram_arena_.Slice(2 * kBufferBytes, pages->ram_.size() * pages->page_bytes_).Touch();
   if (!setup.folder.empty()) {
     TIERLINE_ASSIGN(pages->files_.emplace_back(), File::MakeTemporary(setup.folder));
   }

@@ -34,7 +34,7 @@ if [[ ! -d $sysroot ]]; then
   mmdebstrap --quiet --mode=chrootless --variant=extract --architectures=arm64 \
     --components="$(. /etc/os-release && [[ $ID == ubuntu ]] && echo main,universe || echo main)" \
     --include=libstdc++6,libc6-dev,libabsl-dev,libcli11-dev,libgmock-dev,libgtest-dev,libhwloc-dev \
-    --include=libhwy-dev,libtbb-dev,liburing-dev,libxxhash-dev,nlohmann-json3-dev \
+    --include=libcurl4-openssl-dev,libhwy-dev,libtbb-dev,liburing-dev,libxxhash-dev,nlohmann-json3-dev \
     "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$sysroot.partial"
   # Newer releases keep everything under /usr, and rely on this link.
   [[ -e $sysroot.partial/lib ]] || ln -s usr/lib "$sysroot.partial/lib"

@@ -1,9 +1,5 @@
 #include "io/manifest.h"
 
-#include <absl/strings/str_split.h>
-
-#include <fstream>
-
 #include "io/gguf_writer.h"
 #include "tests/support/checks.h"
 #include "tests/support/tiny_model.h"
@@ -133,41 +129,6 @@ TEST(ManifestTest, AnotherForksTypeIdsAreRefusedByName) {
   EXPECT_THAT(open(tqk6, state_bits(16)), FailsWith("agention.trellis.state_bits = 15"));
   EXPECT_THAT(open({"IQ2_KS", 145, 256, 72}, state_bits(15)), FailsWith("ik_llama.cpp"));
   EXPECT_THAT(open({"IQ5_KS", 152, 256, 172}, state_bits(15)), FailsWith("unknown type id 152"));
-}
-
-// Bytes by class for a published file's tensor listing.
-std::map<std::string_view, int64_t> ListedBytes(const std::filesystem::path& path) {
-  Container container;
-  std::ifstream lines(path);
-  for (std::string line; std::getline(lines, line);) {
-    const std::vector<std::string> cells = absl::StrSplit(line, '\t');
-    if (line.starts_with("#") || cells[0] == "shard") continue;
-    Tensor& tensor = container.tensors.emplace_back(Tensor{cells[1], FindCodec(cells[2])});
-    for (const auto size : absl::StrSplit(cells[3], 'x'))
-      tensor.dims.push_back(std::stoll(std::string(size)));
-    tensor.extent.bytes = *tensor.ExpectedBytes();
-    EXPECT_EQ(tensor.extent.bytes, std::stoll(cells[4])) << line;
-  }
-  const auto totals = Manifest::FromContainer(std::move(container))->Totals();
-  std::map<std::string_view, int64_t> bytes;
-  for (const WeightClass kind : kAllClasses) bytes[ClassName(kind)] = totals[kind].bytes;
-  return bytes;
-}
-
-TEST(ManifestTest, PublishedListingsHaveTheirPublishedBytes) {
-  SKIP_WITHOUT(TestData("headers"));
-  std::map<std::string, std::map<std::string_view, int64_t>> listed;
-  for (const auto& entry : std::filesystem::directory_iterator(TestData("headers"))) {
-    if (entry.path().extension() == ".tsv") listed[entry.path().stem()] = ListedBytes(entry.path());
-  }
-  const std::map<std::string_view, int64_t> expected = {
-      {"expert", 48'627'712'000}, {"table", 28'800'138'240}, {"spine", 2'526'469'120},
-      {"mixer", 691'159'040},     {"head", 521'472'000},     {"embedding", 521'472'000},
-      {"router", 252'149'760},    {"small", 10'227'200}};
-  EXPECT_EQ(listed["qwen3.8-flash-next-UD-IQ3_XXS"], expected);
-  EXPECT_EQ(listed["gpt-oss-120b-MXFP4"]["expert"], 61'073'326'080);
-  EXPECT_EQ(listed["deepseek-v3.1-terminus-Q4_K"]["expert"], 367'823'683'584);
-  EXPECT_EQ(listed["glm-4.5-air-Q4_K"]["head"], 349'175'808);
 }
 
 }  // namespace

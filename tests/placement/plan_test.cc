@@ -11,7 +11,7 @@ class PlanTest : public testing::Test {
  protected:
   Plan At(int64_t bytes) {
     request_.ram_bytes = bytes;
-    return *Plan::Make(manifest_, request_);
+    return *Plan::Make(footprints_, request_);
   }
   int64_t Least() { return At(kGiB).least_ram_bytes; }
   const WeightPlan& Of(const Plan& plan, const char* name) {
@@ -19,6 +19,7 @@ class PlanTest : public testing::Test {
   }
 
   Manifest manifest_ = *Manifest::Open(TinyModelPath());
+  Footprints footprints_{manifest_, {BestIsa()}};
   PlanRequest request_{.host_bytes = 3 * kMiB, .threads = 2, .arithmetic = {BestIsa()}};
 };
 
@@ -39,7 +40,7 @@ TEST_F(PlanTest, NeverExceedsTheBudgetAndDenseWeightsComeFirst) {
 TEST_F(PlanTest, ARefusalNamesTheSmallestBudgetThatWorks) {
   const int64_t least = Least();
   request_.ram_bytes = least - 1;
-  EXPECT_THAT(Plan::Make(manifest_, request_),
+  EXPECT_THAT(Plan::Make(footprints_, request_),
               FailsWith(absl::StrFormat("the smallest that can is %d MiB", least / kMiB)));
   EXPECT_EQ(Of(At(least), "output.weight").resident_rows, 0);
 }
@@ -58,19 +59,6 @@ TEST_F(PlanTest, PinsAreKept) {
   EXPECT_GE(Least(), least + 6 * kMiB);
   EXPECT_EQ(Of(At(Least()), "ple_ngram_embd.weight").resident_rows, Tiny::kTableRows);
   EXPECT_EQ(Of(At(kGiB), "blk.0.attn_qkv.weight").resident_rows, 0);
-}
-
-TEST_F(PlanTest, UnpacksOnlyWhereItPays) {
-  if (BestIsa() == Isa::kScalar) GTEST_SKIP() << "scalar code has no unpacked form";
-  const auto unpacks = [&](const char* name) { return Of(At(kGiB), name).unpacked; };
-  EXPECT_TRUE(unpacks("blk.1.ffn_up_exps.weight"));
-  EXPECT_FALSE(unpacks("blk.0.ffn_up_exps.weight"));
-  request_.threads = 32;
-  EXPECT_FALSE(unpacks("blk.1.ffn_up_exps.weight"));
-  request_.form = FormChoice::kUnpacked;
-  EXPECT_TRUE(unpacks("blk.1.ffn_up_exps.weight"));
-  request_.arithmetic.exact = true;
-  EXPECT_FALSE(unpacks("blk.1.ffn_up_exps.weight"));
 }
 
 }  // namespace

@@ -12,10 +12,11 @@ class VramPlanTest : public testing::Test {
  protected:
   absl::StatusOr<Plan> With(std::vector<int64_t> vram, PlanRequest request = {.ram_bytes = kGiB}) {
     request.vram_bytes = std::move(vram);
-    return Plan::Make(manifest_, request);
+    return Plan::Make(footprints_, request);
   }
 
   const Manifest manifest_ = *Manifest::Open(TinyModelPath());
+  const Footprints footprints_{manifest_, {}};
   const int64_t least_ = With({kGiB})->vram.least_bytes[0];
 };
 

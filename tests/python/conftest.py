@@ -23,6 +23,11 @@ def report(*args, **options):
     return json.loads(run(*args, "--json", **options).stdout)
 
 
+@pytest.fixture(autouse=True)
+def no_remembered_profile(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def mach2(tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "mach2.gguf"

@@ -161,16 +161,18 @@ TEST_F(AheadTest, ATraceHoldsWholeTokensFromOperationsAndLeases) {
 
 TEST_F(AheadTest, AWarmStartMissesNothingOfTheLastRunAndOnlyFitsItsModel) {
   const auto path = folder_ / "hot";
+  // The cache then has room for the largest dense weight, and so for all that this run uses.
+  const api::Settings settings = Tight({{"pin", "spine=nvme"}});
   const auto run = [&](const Host& host) {
     for (int token = 0; token < 6; ++token)
       ASSERT_OK(host.Experts(0, x_, From(token % 3 * 4)).status());
   };
   {
-    const Host first(Tight());
+    const Host first(settings);
     run(first);
     ASSERT_OK(ToStatus(tierline_save_hot_set(first.model(), path.c_str())));
   }
-  const Host second(Tight());
+  const Host second(settings);
   ASSERT_OK(ToStatus(tierline_warm_start(second.model(), path.c_str())));
   const int64_t read = Count(second, TIERLINE_READ_BYTES);
   run(second);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "io/sizes.h"
+#include "placement/catalogue.h"
 #include "runtime/handles.h"
 
 namespace tierline {
@@ -26,10 +27,13 @@ Host::Host(const api::Settings& settings, const std::filesystem::path& path, Sea
     for (const std::string& each : std::vector<std::string>(absl::StrSplit(value, ',')))
       above_least[key].push_back(each == "least" ? 0 : std::stoll(each.substr(5)) * kMiB);
   }
+  // A CPU this slow never makes the planner leave a GPU unused, however small its budget.
+  options.machine = MachineFile{TypicalHardware()};
+  options.machine->hardware.cpu.kernels = TypicalKernels(Isa::kAvx2, 1e-3);
   const auto plan = [&] {
     PlanRequest request = options.RequestFor(Machine::Detect());
     for (const auto& bytes : options.vram_bytes) request.vram_bytes.push_back(*bytes);
-    return Plan::Make(*Manifest::Open(path), request).value();
+    return Plan::Make(Footprints(*Manifest::Open(path), request.arithmetic), request).value();
   };
   if (const auto& extra = above_least["vram"]; !extra.empty()) {
     options.vram_bytes.assign(extra.size(), kGiB);

@@ -7,11 +7,15 @@
 
 #include "kernels/product.h"
 #include "kernels/random_matrices.h"
+#include "placement/hardware.h"
 #include "runtime/device.h"
 
 namespace tierline {
 
 struct KernelCase {
+  // As the cost model knows it.
+  std::string kernel() const { return KernelName(*codec, arbitrary_tables, unpacked); }
+
   std::string name;
   const Codec* codec;
   Shape shape;

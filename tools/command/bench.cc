@@ -2,28 +2,19 @@
 
 #include "io/sizes.h"
 #include "kernels/vector_ops.h"
+#include "placement/catalogue.h"
 #include "runtime/options.h"
 #include "tools/benchmarks/kernel_case.h"
 #include "tools/command/api_status.h"
 #include "tools/command/bench_gpu.h"
+#include "tools/command/bench_machine.h"
 #include "tools/command/commands.h"
+#include "tools/command/outputs.h"
 #include "tools/command/terminal.h"
+#include "tools/command/this_machine.h"
 
 namespace tierline {
 namespace {
-
-// Steps a second: the median of five short runs.
-double Rate(absl::FunctionRef<void()> step) {
-  step();
-  std::array<double, 5> rates{};
-  for (double& rate : rates) {
-    const Stopwatch watch;
-    for (; watch.seconds() < 0.015; ++rate) step();
-    rate /= watch.seconds();
-  }
-  std::ranges::sort(rates);
-  return rates[rates.size() / 2];
-}
 
 double RamGigabytesPerSecond(Isa isa, const Arena& pool) {
   std::fill_n(pool.data(), pool.size(), 1);
@@ -38,6 +29,7 @@ Json TimeKernels(const BenchArguments& arguments, std::span<const KernelCase> ca
   for (const KernelCase& subject : cases) {
     KernelRun run(subject, arithmetic, pool);
     Json result = {{"name", subject.name},
+                   {"kernel", subject.kernel()},
                    {"rows", subject.shape.rows},
                    {"cols", subject.shape.cols},
                    {"shape", absl::StrFormat("%d x %d", subject.shape.rows, subject.shape.cols)}};
@@ -94,13 +86,75 @@ absl::StatusOr<Json> TimeColdReads(const BenchArguments& arguments) {
   const auto bytes_read = [&] {
     return static_cast<double>(tierline_count(model.get(), TIERLINE_EXPERT, TIERLINE_READ_BYTES));
   };
-  TIERLINE_TRY(read_for(1));  // Touches the cache's pages.
+  TIERLINE_TRY(read_for(0.5));  // Touches the cache's pages.
   const double before = bytes_read();
   const Stopwatch watch;
-  TIERLINE_TRY(read_for(4));
+  TIERLINE_TRY(read_for(1.5));
   if (bytes_read() == before)
     return BadArgument("the experts of %s fit in 512 MiB, so none is ever cold", arguments.model);
   return Json{{"io", info.io_method}, {"gb_s", (bytes_read() - before) / watch.seconds() * 1e-9}};
+}
+
+// Rates of one kernel's cases, such as Mach-2's five rates, are averaged.
+void TakeRates(const Json& timed, KernelRates& rates) {
+  std::map<std::string, int> counts;
+  for (const Json& result : timed) {
+    const Json& of = result["gmac_s"];
+    KernelRate& rate = rates[result["kernel"]];
+    const double share = 1.0 / ++counts[result["kernel"]];
+    rate = {std::lerp(rate.one, of.value("1", 0.0), share),
+            std::lerp(rate.eight, of.value("8", 0.0), share),
+            std::lerp(rate.many, of.value("64", 0.0), share)};
+  }
+}
+
+// Adds to what is remembered, so that several drives can be measured in turn.
+absl::Status Remember(const BenchArguments& arguments, const Options& options,
+                      const Topology& topology, const Arena& pool, Json& report) {
+  const Machine machine = Machine::Detect(topology);
+  MachineFile profile = RememberedProfile(machine).value_or(MachineFile());
+  Hardware& hardware = profile.hardware = UnmeasuredHardware(machine);
+  hardware.ram_bytes = machine.ram_total;
+  CpuRates& cpu = hardware.cpu;
+  KernelRates timed;
+  TakeRates(report["kernels"], timed);
+  // The host's kernels are taken to scale like one of ours.
+  cpu.kernels = TypicalKernels(cpu.isa, timed["IQ4_NL"].one / cpu.kernels["IQ4_NL"].one);
+  TakeRates(report["kernels"], cpu.kernels);
+  cpu.measured = true;
+  cpu.core_bytes_per_second = report.value("ram_gb_s", 0.0) * 1e9;
+  MeasureAllCores(topology, pool, cpu);
+  report["all_cores"] = {
+      {"cores", cpu.cores}, {"ram_gb_s", cpu.bytes_per_second * 1e-9}, {"scaling", cpu.scaling}};
+  if (const Json& gpu = report["gpu"]; !gpu.is_null()) {
+    hardware.gpu = GpuLike(gpu.value("name", ""), gpu["vram_bytes"]);
+    hardware.gpu.name = gpu["name"];
+    hardware.gpu.measured = true;
+    hardware.gpu.bytes_per_second = gpu.value("copy_gb_s", 0.0) * 1e9;
+    TakeRates(gpu["kernels"], hardware.gpu.kernels);
+  }
+
+  const std::filesystem::path place =
+      absolute(std::filesystem::path(arguments.model.empty() ? "." : arguments.model));
+  if (const auto drive = MeasureDrive(
+          arguments.model, is_directory(place) ? place : place.parent_path(), options.io, pool);
+      drive.ok()) {
+    profile.drives[MountPointOf(place)] = *drive;
+    report["drive"] = {{"mount", MountPointOf(place)},
+                       {"gb_s", drive->bytes_per_second * 1e-9},
+                       {"reads_per_second", drive->reads_per_second},
+                       {"latency_us", drive->latency_seconds * 1e6}};
+  } else {
+    report["drive_error"] = std::string(drive.status().message());
+  }
+  if (!arguments.output.empty())
+    TIERLINE_TRY((MachineFile{profile.For(place)}.Write(arguments.output)));
+  std::error_code met_at_write;
+  create_directories(ProfilePath().parent_path(), met_at_write);
+  const absl::Status saved = profile.Write(ProfilePath());
+  report[saved.ok() ? "profile" : "profile_error"] =
+      saved.ok() ? ProfilePath().string() : std::string(saved.message());
+  return absl::OkStatus();
 }
 
 void PrintKernels(const Json& kernels, const std::vector<int>& token_counts, double memory_rate) {
@@ -133,12 +187,35 @@ void PrintReport(const Json& report, const std::vector<int>& token_counts) {
     absl::PrintF("\nCold experts come from the drive at %.2f GB/s (%s).\n",
                  report["cold_reads"].value("gb_s", 0.0), report["cold_reads"].value("io", ""));
   }
+  if (!report.contains("all_cores")) return;
+  const Json& all = report["all_cores"];
+  absl::PrintF("\n%d cores read RAM at %.1f GB/s, and multiply at %.0f%% of as many times one.\n",
+               all.value("cores", 0), all.value("ram_gb_s", 0.0), 100 * all.value("scaling", 0.0));
+  if (report.contains("drive")) {
+    const Json& drive = report["drive"];
+    absl::PrintF("The drive at %s reads %.1f GB/s, or %.0f pages a second.\n",
+                 drive.value("mount", ""), drive.value("gb_s", 0.0),
+                 drive.value("reads_per_second", 0.0));
+  } else {
+    absl::PrintF("The drive was not timed: %s.\n", report.value("drive_error", ""));
+  }
+  if (report.contains("profile")) {
+    absl::PrintF("Remembered in %s, for plan, sim and replay.\n", report.value("profile", ""));
+  } else {
+    absl::PrintF("Not remembered: %s.\n", report.value("profile_error", ""));
+  }
 }
 
 }  // namespace
 
 absl::Status Bench(const BenchArguments& arguments, bool json) {
   TIERLINE_ASSIGN(const Options options, OptionsFrom(arguments.settings));
+  const bool is_whole = arguments.only.empty() && !arguments.all_shapes &&
+                        arguments.tokens == BenchArguments().tokens && !options.isa &&
+                        !options.exact;
+  if (!is_whole && !arguments.output.empty())
+    return BadArgument("a machine file needs all kernels at the usual sizes and settings");
+  TIERLINE_TRY(CheckMayReplace(arguments.output, "\"tierline-machine\""));
   const Topology topology;
   const Arithmetic arithmetic = options.RequestFor(Machine::Detect(topology)).arithmetic;
   Json report = {{"isa", IsaName(arithmetic.isa)}};
@@ -155,6 +232,7 @@ absl::Status Bench(const BenchArguments& arguments, bool json) {
   TIERLINE_ASSIGN(report["gpu"], TimeGpuKernels(options, cases, arguments.tokens));
   if (report["kernels"].empty() && arguments.model.empty())
     return BadArgument("no kernel's name holds '%s'", Printable(arguments.only));
+  if (is_whole) TIERLINE_TRY(Remember(arguments, options, topology, pool, report));
   json ? PrintJson(report) : PrintReport(report, arguments.tokens);
   return absl::OkStatus();
 }

@@ -12,13 +12,15 @@ absl::StatusOr<Json> TimeGpuKernels(const Options& options, std::span<const Kern
   Gpu& gpu = *opened.gpus[0];
   TIERLINE_ASSIGN(Stream stream, gpu.MakeStream());
   TIERLINE_ASSIGN(const double copy_rate, TimeGpuCopy(gpu, stream));
-  Json report = {
-      {"name", gpu.facts().name}, {"copy_gb_s", copy_rate * 1e-9}, {"kernels", Json::array()}};
+  Json report = {{"name", gpu.facts().name},
+                 {"vram_bytes", gpu.facts().total_bytes},
+                 {"copy_gb_s", copy_rate * 1e-9},
+                 {"kernels", Json::array()}};
   ProgressLine line("timing GPU kernels");
   for (const KernelCase& subject : cases) {
     line.Update(&subject - cases.data(), std::ssize(cases));
     if (subject.unpacked || !subject.codec->on_gpu) continue;
-    Json result = {{"name", subject.name}};
+    Json result = {{"name", subject.name}, {"kernel", subject.kernel()}};
     for (const int tokens : token_counts) {
       TIERLINE_ASSIGN(const GpuRate rate, TimeOnGpu(gpu, stream, subject, options.exact, tokens));
       result.emplace("shape", rate.what);

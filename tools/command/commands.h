@@ -7,6 +7,7 @@
 
 #include "io/status.h"
 #include "placement/trace_sim.h"
+#include "placement/usage.h"
 #include "tierline/tierline.hpp"
 #include "tools/synth/flash_next.h"
 
@@ -42,8 +43,34 @@ struct ReplayArguments {
 };
 absl::Status Replay(const ReplayArguments& arguments, bool json);
 
-struct SimArguments {
+struct ScenarioArguments {
+  api::Settings settings = {{"vram", "auto"}};
+  std::string gpu;
+  std::string cpu;
+  std::string drive;
+  Usage usage;
+  std::string draft;
+  int draft_tokens = Draft().tokens;
+  double draft_accepted = Draft().accepted;
   std::string trace;
+};
+
+struct PlanArguments {
+  std::string model;
+  ScenarioArguments scenario = {.usage = {.context = 4096}};
+  std::optional<int64_t> prompt;
+  std::string output;
+};
+absl::Status PlanCommand(const PlanArguments& arguments, bool json);
+
+struct SimArguments {
+  std::vector<std::string> models;  // Without any, a policy alone runs on the trace.
+  ScenarioArguments scenario;
+  int64_t prompt = 0;
+  std::optional<int64_t> tokens;
+  uint64_t seed = 1;
+  bool sweep = false;
+  std::string html;
   double pool = 0.25;
   PolicyChoice policy = PolicyChoice::kDefault;
 };
@@ -53,6 +80,7 @@ struct BenchArguments {
   std::string model;  // To time cold reads from.
   api::Settings settings = {{"vram", "auto"}};
   std::string only;
+  std::string output;
   std::vector<int> tokens = {1, 8, 64};
   bool all_shapes = false;
 };

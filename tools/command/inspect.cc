@@ -5,6 +5,7 @@
 #include "io/manifest.h"
 #include "io/sizes.h"
 #include "tools/command/commands.h"
+#include "tools/command/named_model.h"
 #include "tools/command/terminal.h"
 
 namespace tierline {
@@ -97,8 +98,8 @@ void PrintLedger(const Json& ledger) {
 }  // namespace
 
 absl::Status Inspect(const InspectArguments& arguments, bool json) {
-  TIERLINE_ASSIGN(const Manifest manifest, Manifest::Open(arguments.model, arguments.table));
-  (json ? PrintJson : PrintLedger)(Ledger(manifest, arguments.weights));
+  TIERLINE_ASSIGN(const NamedModel model, NamedModel::Open(arguments.model, arguments.table));
+  (json ? PrintJson : PrintLedger)(Ledger(model.manifest, arguments.weights));
   return absl::OkStatus();
 }
 

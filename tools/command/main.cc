@@ -1,10 +1,14 @@
 // The command line. Exit status: 0 done, 1 failed or does not fit, 2 wrong usage.
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
 
+#include "io/sizes.h"
+#include "placement/catalogue.h"
 #include "tools/command/commands.h"
 
 namespace tierline {
@@ -13,6 +17,11 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 constexpr const char* kModelHelp = "A GGUF (any shard), a safetensors file, or a folder of them";
+
+constexpr const char* kNamedModelHelp =
+    "A file or folder, a URL, a Hugging Face name, or mach2, gyro-s or gyro-m";
+constexpr const char* kTraceHelp =
+    "Recorded routing (default: generated, fitted to Qwen3.8-Flash-Next)";
 
 // CLI11 would read a leading zero as octal.
 const CLI::Validator kDecimal(
@@ -32,18 +41,36 @@ CLI::Option* AddCount(CLI::App& app, const char* name, T& value, int64_t least, 
       ->check(CLI::Range(least, most).description(""));
 }
 
-// An option of the library, which also checks the value.
+// "32k" is 32,768.
+void AddContext(CLI::App& app, int64_t& context, int64_t most, const char* help) {
+  AddCount(app, "--ctx", context, 0, most, help)->transform([](const std::string& text) {
+    const bool in_thousands = text.size() > 1 && absl::StrContains("kKmM", text.back());
+    const auto tokens = ParseSize(text);
+    return in_thousands && tokens.ok() ? std::to_string(*tokens) : text;
+  });
+}
+
+// An option of the library, which also checks the value. A file is read later, as no usage error.
+void AddChecked(const std::string& key, const std::string& value, api::Settings& settings) {
+  api::Options options;
+  const auto error =
+      key == "plan" || key == "machine" ? nullptr : api::MakeOptions({{key, value}}, options);
+  if (error) throw CLI::ValidationError(tierline_error_message(error.get()));
+  settings.emplace_back(key, value);
+}
+
 void AddSetting(CLI::App& app, const std::string& key, const char* type, api::Settings& settings,
                 const char* help) {
   app.add_option("--" + key, CLI::callback_t(), help)
       ->type_name(type)
       ->take_all()
-      ->each([key, &settings](const std::string& value) {
-        api::Options options;
-        if (const auto error = api::MakeOptions({{key, value}}, options))
-          throw CLI::ValidationError(tierline_error_message(error.get()));
-        settings.emplace_back(key, value);
-      });
+      ->each([key, &settings](const std::string& value) { AddChecked(key, value, settings); });
+}
+
+void AddReproducible(CLI::App& app, api::Settings& settings) {
+  app.add_flag_callback(
+      "--reproducible", [&settings] { settings.emplace_back("reproducible", "yes"); },
+      "Fix one processor for each class, so that no budget changes the digest");
 }
 
 void AddArithmeticSettings(CLI::App& app, api::Settings& settings) {
@@ -54,14 +81,13 @@ void AddArithmeticSettings(CLI::App& app, api::Settings& settings) {
 }
 
 void Describe(CLI::App& app, InspectArguments& arguments) {
-  app.add_option("model", arguments.model, kModelHelp)->required();
+  app.add_option("model", arguments.model, kNamedModelHelp)->required();
   app.add_option("--table", arguments.table, "Take the n-gram table from this file");
   app.add_flag("--weights", arguments.weights, "List every weight too");
 }
 
 void Describe(CLI::App& app, SynthArguments& arguments) {
-  const std::map<std::string, Build> builds = {
-      {"mach2", Build::kMach2}, {"gyro-s", Build::kGyroS}, {"gyro-m", Build::kGyroM}};
+  const std::map<std::string, Build> builds = BuildsByName();
   app.add_option_function<std::string>(
          "build",
          [builds, &arguments](const std::string& name) { arguments.build = builds.at(name); },
@@ -93,20 +119,19 @@ void Describe(CLI::App& app, SynthArguments& arguments) {
 
 void Describe(CLI::App& app, ReplayArguments& arguments) {
   app.add_option("model", arguments.model, kModelHelp)->required();
+  AddSetting(app, "plan", "FILE", arguments.settings, "A saved plan; other options override it");
+  AddSetting(app, "machine", "FILE", arguments.settings,
+             "Rates to plan by (default: those that bench measured)");
   AddSetting(app, "ram", "SIZE", arguments.settings,
              "Budget for this whole process, such as 12G (default: 4/5 of what is free)");
   AddSetting(app, "vram", "SIZE", arguments.settings,
              "Budget for each GPU, such as 12G or 12G+8G; 0 for none (default: 4/5 of GPU 0's)");
-  app.add_flag_callback(
-      "--reproducible", [&arguments] { arguments.settings.emplace_back("reproducible", "yes"); },
-      "Fix one processor for each class, so that no budget changes the digest");
+  AddReproducible(app, arguments.settings);
   AddCount(app, "--tokens", arguments.tokens, 1, INT32_MAX,
            "Tokens to decode, the first third untimed (default 64, or the whole trace)");
   AddCount(app, "--prompt", arguments.prompt, 0, INT32_MAX, "Tokens to prefill first");
-  app.add_option("--trace", arguments.trace,
-                 "Recorded routing (default: generated, fitted to Qwen3.8-Flash-Next)");
-  AddCount(app, "--ctx", arguments.context, 0, 1 << 22,
-           "Tokens of context, for KV traffic (default: none)");
+  app.add_option("--trace", arguments.trace, kTraceHelp);
+  AddContext(app, arguments.context, 1 << 22, "Tokens of context, for KV traffic (default: none)");
   AddSetting(app, "kv-ram", "SIZE", arguments.settings, "The part of --ram for KV (default 1G)");
   AddSetting(app, "kv-vram", "SIZE", arguments.settings,
              "The part of --vram for KV (default 256M)");
@@ -130,29 +155,129 @@ void Describe(CLI::App& app, ReplayArguments& arguments) {
            "Seed of the inputs, tokens and generated routing");
 }
 
+CLI::Option* AddShare(CLI::App& app, const std::string& name, double& share, const char* help) {
+  const auto parse = [name, &share](std::string text) {
+    absl::StripAsciiWhitespace(&text);
+    const bool percent = text.ends_with('%');
+    if (!absl::SimpleAtod(text.substr(0, text.size() - (percent ? 1 : 0)), &share)) share = -1;
+    share /= percent ? 100 : 1;
+    if (std::isnan(share) || share < 0 || share > 1)
+      throw CLI::ValidationError(name + " must be a share such as 0.25 or 25%, not '" +
+                                 Printable(text) + "'");
+  };
+  return app.add_option_function<std::string>(name, parse, help)->type_name("SHARE");
+}
+
+template <class Spec>
+void AddPart(CLI::App& app, const char* name, std::string& part,
+             absl::StatusOr<Spec> (*find)(std::string_view), const std::string& word,
+             const char* help) {
+  app.add_option(name, part, help)
+      ->type_name("NAME")
+      ->check([find, word](const std::string& typed) {
+        return absl::AsciiStrToLower(typed) == word ? ""
+                                                    : std::string(find(typed).status().message());
+      });
+}
+
+void Describe(CLI::App& app, ScenarioArguments& arguments) {
+  api::Settings& settings = arguments.settings;
+  Usage& usage = arguments.usage;
+  AddSetting(app, "ram", "SIZE", settings, "RAM budget (default: 4/5 of what is free)");
+  AddSetting(app, "vram", "SIZE", settings,
+             "Budget for each GPU, such as 12G or 12G+8G; 0 for none");
+  AddPart(app, "--gpu", arguments.gpu, FindGpu, "none",
+          "Plan for another machine, with a card such as rtx4090");
+  AddPart(app, "--cpu", arguments.cpu, FindCpu, "this",
+          "Likewise, such as 5900x; 'this' keeps this machine's");
+  AddPart(app, "--drive", arguments.drive, FindDrive, "", "sata, pcie3, pcie4 or pcie5");
+  AddSetting(app, "machine", "FILE", settings, "Plan for the machine that a file describes");
+  AddContext(app, usage.context, kMostContext,
+             "Tokens of context for each sequence; 0 leaves attention out");
+  app.add_option_function<std::string>(
+         "--kv-type",
+         [&usage](const std::string& name) {
+           usage.kv_type = FindCodec(absl::AsciiStrToUpper(name));
+         },
+         "Type of keys and values (default f16)")
+      ->transform(
+          CLI::IsMember({"f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"},
+                        CLI::ignore_case));
+  AddCount(app, "--sequences", usage.sequences, 1, kMostSequences,
+           "Sequences that decode together");
+  AddSetting(app, "host-ram", "SIZE", settings,
+             "RAM that the host keeps (default: what replay does)");
+  AddSetting(app, "host-vram", "SIZE", settings,
+             "VRAM that the host keeps (default: 1G, or an eighth)");
+  app.add_option("--pin", CLI::callback_t(),
+                 "Keep a class or kv in vram, in ram or on nvme; may be repeated")
+      ->type_name("CLASS=TIER")
+      ->take_all()
+      ->each([&arguments](const std::string& value) {
+        const std::string pin = absl::AsciiStrToLower(absl::StrReplaceAll(value, {{" ", ""}}));
+        if (!pin.starts_with("kv=")) return AddChecked("pin", value, arguments.settings);
+        arguments.usage.kv_pin = ParseTier(pin.substr(3));
+        if (!arguments.usage.kv_pin) throw CLI::ValidationError("a tier is vram, ram or nvme");
+      });
+  app.add_option("--trace", arguments.trace, kTraceHelp);
+  AddSetting(app, "threads", "N", settings, "Threads that compute (default: the fast cores)");
+  AddSetting(app, "table", "MODEL", settings, "Take the n-gram table from this file");
+  AddSetting(app, "form", "FORM", settings, "Force packed or unpacked");
+  AddSetting(app, "activations", "KIND", settings, "int8 (default), or exact for F32");
+  AddReproducible(app, settings);
+}
+
+void Describe(CLI::App& app, PlanArguments& arguments) {
+  app.add_option("model", arguments.model, kNamedModelHelp)->required();
+  ScenarioArguments& scenario = arguments.scenario;
+  Describe(app, scenario);
+  app.get_option("--ctx")->default_str("4096");
+  AddCount(app, "--prompt", arguments.prompt, 1, kMostContext,
+           "Tokens of the prompt that prefill is costed for (default 2048)");
+  auto* draft = app.add_option("--draft", scenario.draft,
+                               "A draft model, or 'mtp' for one layer like the model's own");
+  AddCount(app, "--draft-tokens", scenario.draft_tokens, 1, 16,
+           "Tokens that it proposes (default 3)")
+      ->needs(draft);
+  AddShare(app, "--draft-accepted", scenario.draft_accepted,
+           "The share of them that is right (default 2/3)")
+      ->needs(draft);
+  app.add_option("-o,--output", arguments.output,
+                 "Save the plan, for the option 'plan' of replay and of the library");
+}
+
 void Describe(CLI::App& app, SimArguments& arguments) {
   const std::map<std::string, PolicyChoice> policies = {{"default", PolicyChoice::kDefault},
                                                         {"lru", PolicyChoice::kLru},
                                                         {"optimal", PolicyChoice::kOptimal}};
-  app.add_option("--trace", arguments.trace, "Recorded routing")->required();
-  app.add_option_function<std::string>(
-      "--pool",
-      [&arguments](std::string text) {
-        absl::StripAsciiWhitespace(&text);
-        const bool percent = text.ends_with('%');
-        double& pool = arguments.pool;
-        if (!absl::SimpleAtod(text.substr(0, text.size() - (percent ? 1 : 0)), &pool)) pool = -1;
-        pool /= percent ? 100 : 1;
-        if (std::isnan(pool) || pool < 0 || pool > 1)
-          throw CLI::ValidationError("--pool must be a share such as 0.25 or 25%, not '" +
-                                     Printable(text) + "'");
-      },
-      "The share of the experts that fit (default 0.25)");
+  auto* models = app.add_option("models", arguments.models,
+                                std::string(kNamedModelHelp) + "; several are compared");
+  Describe(app, arguments.scenario);
+  AddCount(app, "--prompt", arguments.prompt, 0, kMostContext,
+           "Tokens to prefill first, for each sequence");
+  AddCount(app, "--tokens", arguments.tokens, 1, kMostContext,
+           "Tokens to decode, likewise (default 1024, or the whole trace)");
+  AddCount(app, "--seed", arguments.seed, 0, INT64_MAX, "Seed of the generated routing");
+  app.add_flag("--sweep", arguments.sweep, "Also plan along VRAM, RAM and context");
+  app.add_option("--html", arguments.html,
+                 "Write a page with the ledger, the footprint and the sweeps");
+  for (CLI::Option* option : app.get_options()) {
+    if (option != models && option != app.get_help_ptr() && option->get_name() != "--trace")
+      option->needs(models);
+  }
+  AddShare(app, "--pool", arguments.pool,
+           "Without a model: the share of the experts that fit (default 0.25)")
+      ->excludes(models);
   app.add_option_function<std::string>(
          "--policy",
          [policies, &arguments](const std::string& name) { arguments.policy = policies.at(name); },
-         "Tierline's own, LRU, or the offline optimum")
-      ->transform(CLI::IsMember(policies, CLI::ignore_case));
+         "Without a model: Tierline's own, LRU, or the offline optimum")
+      ->transform(CLI::IsMember(policies, CLI::ignore_case))
+      ->excludes(models);
+  app.callback([&arguments] {
+    if (arguments.models.empty() && arguments.scenario.trace.empty())
+      throw CLI::RequiredError("A model or --trace");
+  });
 }
 
 void Describe(CLI::App& app, BenchArguments& arguments) {
@@ -161,6 +286,7 @@ void Describe(CLI::App& app, BenchArguments& arguments) {
   AddCount(app, "--tokens", arguments.tokens, 1, 4096, "Batch sizes (default 1,8,64)")
       ->delimiter(',')
       ->allow_extra_args(false);
+  app.add_option("-o,--output", arguments.output, "Also save the rates as a machine file");
   app.add_flag("--all-shapes", arguments.all_shapes, "Every matrix shape of the models");
   AddSetting(app, "vram", "SIZE", arguments.settings, "0 leaves out the GPU; 0+auto times GPU 1");
   AddArithmeticSettings(app, arguments.settings);
@@ -185,11 +311,12 @@ int Main(int argc, char** argv) {
     commands[command] = [run, arguments, &json] { return run(*arguments, json); };
   };
   add("inspect", "Bytes and bits per weight by class, and bytes read per token", Inspect);
+  add("plan", "What goes where, how fast it will be, and what would help", PlanCommand);
   add("synth", "Write a model with true shapes and seeded random weights", Synth);
   add("replay", "Run every weight operation of each token under a budget; no attention, no text",
       Replay);
-  add("sim", "Count an eviction policy's misses on a routing trace", Sim);
-  add("bench", "Time the kernels beside this machine's memory bandwidth", Bench);
+  add("sim", "Play a workload with no weights, sweep budgets, or count a policy's misses", Sim);
+  add("bench", "Time the kernels, RAM and the drive, and remember the rates", Bench);
   add("doctor", "Say which fast paths work here, and how to get the others", Doctor);
   try {
     app.parse(argc, argv);

@@ -5,20 +5,15 @@
 #include "runtime/gpu/open_gpus.h"
 #include "tools/command/api_status.h"
 #include "tools/command/commands.h"
+#include "tools/command/replay_memory.h"
 #include "tools/command/replay_report.h"
 #include "tools/command/replayer.h"
+#include "tools/command/this_machine.h"
 
 namespace tierline {
 namespace {
 
 constexpr int64_t kDefaultTokens = 64;
-constexpr int64_t kMostPassTokens = 2048;
-// This program's code, libraries and routing generators. The budget covers the whole process.
-constexpr int64_t kProgramBytes = 12 * kMiB;
-
-// An allowance for the CUDA driver's libraries and context.
-constexpr int64_t kDriverBytes = 384 * kMiB;
-
 constexpr int64_t kTimelineEvents = 200'000;
 
 struct Traffic {
@@ -90,6 +85,9 @@ api::Settings SettingsFor(const ReplayArguments& arguments, int64_t tokens) {
                 {"kv-vram", "256M"},
                 {"kv-folder", is_directory(model) ? model : model.parent_path()}};
   }
+  if (RememberedProfile(Machine::Detect())) settings.emplace_back("machine", ProfilePath());
+  if (arguments.prompt > 0)
+    settings.emplace_back("prompt", std::to_string(std::min(arguments.prompt, kMostContext)));
   if (!arguments.record.empty())
     settings.emplace_back("record-tokens", std::to_string(arguments.prompt + tokens));
   if (!arguments.timeline.empty())
@@ -113,25 +111,22 @@ absl::Status SaveRecords(tierline_model* model, const ReplayArguments& arguments
 absl::Status Replay(const ReplayArguments& arguments, bool json) {
   std::optional<Trace> trace;
   int64_t tokens = arguments.tokens.value_or(kDefaultTokens);
-  const int64_t pass_tokens = std::clamp<int64_t>(arguments.prompt, 1, kMostPassTokens);
-  int64_t own_bytes = kProgramBytes + Port::RamBytes(pass_tokens);
+  const int64_t pass_tokens = PassTokens(arguments.prompt);
   if (!arguments.trace.empty()) {
     TIERLINE_ASSIGN(trace, Trace::Read(arguments.trace));
     tokens = arguments.tokens.value_or(std::max<int64_t>(trace->tokens - arguments.prompt, 1));
-    if (arguments.prompt + tokens > trace->tokens) {
-      // Looping the trace would flatter the cache.
-      return BadArgument("the trace has %d tokens, fewer than the %d asked for", trace->tokens,
-                         arguments.prompt + tokens);
-    }
-    own_bytes += 2 * std::ssize(trace->chosen) + 4 * trace->tokens;
+    TIERLINE_TRY(CheckTraceHas(*trace, arguments.prompt + tokens));
   }
   api::Settings settings = SettingsFor(arguments, tokens);
   TIERLINE_ASSIGN(const Options options, OptionsFrom(settings));
   TIERLINE_ASSIGN(const OpenedGpus opened, OpenedGpus::For(options));
-  own_bytes += std::ssize(opened.gpus) * kDriverBytes;
-  settings.emplace_back("host-vram",
-                        std::to_string(Port::VramBytes(pass_tokens, arguments.context > 0)));
-  settings.emplace_back("host-ram", std::to_string(own_bytes));
+  const int64_t own_bytes = ReplayRamBytes(arguments.prompt, trace ? &*trace : nullptr) +
+                            std::ssize(opened.gpus) * kDriverBytes;
+  // A plan may keep more for its host.
+  settings.emplace_back(
+      "host-vram", std::to_string(std::max(options.host_vram_bytes,
+                                           Port::VramBytes(pass_tokens, arguments.context > 0))));
+  settings.emplace_back("host-ram", std::to_string(std::max(options.host_bytes, own_bytes)));
 
   Json report = {{"measures", "weight work, without attention"},
                  {"routing", trace ? "recorded" : "generated"},

@@ -1,9 +1,6 @@
 // What a replay feeds the model: token ids and routing, recorded or generated.
 #pragma once
 
-#include <vector>
-
-#include "io/trace.h"
 #include "placement/routing.h"
 #include "tools/command/replay_script.h"
 
@@ -15,20 +12,21 @@ class Workload {
   static absl::StatusOr<Workload> Make(const Script& script, int top_k, const Trace* trace,
                                        uint64_t seed);
 
-  int top_k() const { return top_k_; }
+  int top_k() const { return routing_.top_k(); }
   // Each is called for one position after another.
   int32_t TokenAt(int64_t position);
-  std::span<const uint16_t> ExpertsAt(int64_t position, int expert_layer);
+  std::span<const uint16_t> ExpertsAt(int64_t position, int expert_layer) {
+    return routing_.ExpertsAt(position, expert_layer);
+  }
 
  private:
-  Workload(int64_t vocabulary, int top_k, const Trace* trace, uint64_t seed)
-      : vocabulary_(vocabulary), top_k_(top_k), trace_(trace), random_(seed) {}
+  Workload(int64_t vocabulary, const Trace* trace, Random random, Routing routing)
+      : vocabulary_(vocabulary), trace_(trace), random_(random), routing_(std::move(routing)) {}
 
   int64_t vocabulary_;
-  int top_k_;
   const Trace* trace_;
   Random random_;
-  std::vector<RoutingGenerator> generators_;
+  Routing routing_;
 };
 
 }  // namespace tierline

@@ -7,10 +7,7 @@
 
 namespace tierline {
 
-void PrintJson(const Json& json) {
-  // Names from a model file may hold control characters or invalid UTF-8.
-  absl::PrintF("%s\n", json.dump(2, ' ', true, Json::error_handler_t::replace));
-}
+void PrintJson(const Json& json) { absl::PrintF("%s", JsonText(json)); }
 
 void PrintTable(const Table& table, size_t text_columns) {
   std::vector<int> widths;
@@ -32,7 +29,7 @@ ProgressLine::~ProgressLine() {
 }
 
 void ProgressLine::Update(int64_t done, int64_t total) {
-  const bool terminal = isatty(STDERR_FILENO) != 0;
+  static const bool terminal = isatty(STDERR_FILENO) != 0;
   if (since_shown_.seconds() < (terminal ? 0.25 : 15)) return;
   since_shown_ = {};
   needs_clearing_ = terminal;

@@ -1,16 +1,17 @@
 // Output for people and for programs. Results go to stdout, and progress to stderr.
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
-#include "io/status.h"
+#include "io/json_file.h"
 #include "io/stopwatch.h"
 
 namespace tierline {
 
-using Json = nlohmann::ordered_json;
+inline double Ratio(int64_t part, int64_t whole) {
+  return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
+}
 
 void PrintJson(const Json& json);
 

@@ -2,10 +2,11 @@
 # Installs the Debian or Ubuntu packages that are missing from a set: "build" or "test".
 set -euo pipefail
 
-packages=(g++ cmake ninja-build pkg-config libabsl-dev libcli11-dev libhwloc-dev libhwy-dev
-  libtbb-dev liburing-dev libxxhash-dev nlohmann-json3-dev)
+packages=(g++ cmake ninja-build pkg-config libabsl-dev libcli11-dev libcurl4-openssl-dev
+  libhwloc-dev libhwy-dev libtbb-dev liburing-dev libxxhash-dev nlohmann-json3-dev)
 if [[ $1 == test ]]; then
-  packages+=(git jq libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev python3-dev python3-venv)
+  packages+=(chromium git jq libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev
+    python3-dev python3-venv)
   # Emulators, for the instruction sets that this CPU may lack.
   if [[ $(uname -m) == x86_64 ]]; then
     packages+=(qemu-user g++-aarch64-linux-gnu mmdebstrap bochs bochs-term bochsbios vgabios

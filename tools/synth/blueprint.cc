@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "io/gguf.h"
 #include "io/gguf_writer.h"
+#include "io/partial_file.h"
 #include "io/sizes.h"
 #include "kernels/random.h"
 
@@ -49,6 +51,27 @@ void AppendCoded(const WeightBlueprint& weight, std::vector<Tensor>& tensors) {
     tensors.push_back({stem + std::string(codec.directory_suffix), FindCodec("I32"), {2, count}});
 }
 
+std::string DirectoryOf(const WeightBlueprint& weight) {
+  std::string entries(8 * Dim(weight, 2), '\0');
+  int64_t start = 0;
+  for (int64_t expert = 0; expert < Dim(weight, 2); ++expert) {
+    StoreAs(std::array{static_cast<int32_t>(start / 2), weight.rates[expert]},
+            reinterpret_cast<uint8_t*>(&entries[8 * expert]));
+    start += weight.codec->PartBytes(0, ShapeOf(weight, expert));
+  }
+  return entries;
+}
+
+Metadata MetadataOf(const Blueprint& blueprint) {
+  Metadata metadata = blueprint.metadata;
+  for (const WeightBlueprint& weight : blueprint.weights) {
+    const Codec& codec = *weight.codec;
+    if (!codec.required_key.empty())
+      metadata.values.emplace(codec.required_key, Value::Integer(codec.required_value));
+  }
+  return metadata;
+}
+
 // Fills the tensors in the order of Blueprint::Tensors.
 class Filler {
  public:
@@ -71,11 +94,8 @@ class Filler {
       TIERLINE_TRY(EndTensor());
     }
     if (codec.directory_suffix.empty()) return absl::OkStatus();
-    int64_t start = 0;
-    for (int64_t expert = 0; expert < Dim(weight, 2); ++expert) {
-      StoreAs(std::array{static_cast<int32_t>(start / 2), weight.rates[expert]}, Extend(8).data());
-      start += codec.PartBytes(0, ShapeOf(weight, expert));
-    }
+    const std::string directory = DirectoryOf(weight);
+    std::ranges::copy(directory, Extend(std::ssize(directory)).begin());
     return EndTensor();
   }
 
@@ -144,15 +164,38 @@ std::vector<Tensor> Blueprint::Tensors() const {
   return tensors;
 }
 
+absl::StatusOr<Container> Blueprint::Headers(const std::string& name) const {
+  Container container{.metadata = MetadataOf(*this), .tensors = Tensors()};
+  std::erase_if(container.metadata.values,
+                [](const auto& entry) { return entry.first.starts_with("tokenizer."); });
+  int64_t end = 0;
+  for (Tensor& tensor : container.tensors) {
+    TIERLINE_ASSIGN(const int64_t bytes, tensor.ExpectedBytes());
+    tensor.extent = {0, std::exchange(end, RoundUp(end + bytes, kDefaultGgufAlignment)), bytes};
+  }
+  auto file = std::make_unique<PartialFile>(name, end);
+  Random random(1);
+  for (const TableSpec* spec : SharedTables(*this)) {
+    for (int index = 0; index < std::ssize(spec->tensors); ++index) {
+      std::string bytes(spec->tensors[index].bytes, '\0');
+      spec->fill_random(index, random, reinterpret_cast<uint8_t*>(bytes.data()));
+      file->Add(container.Find(spec->tensors[index].name)->extent.offset, std::move(bytes));
+    }
+  }
+  for (const WeightBlueprint& weight : weights) {
+    const std::string suffix(weight.codec->directory_suffix);
+    if (suffix.empty()) continue;
+    file->Add(container.Find(weight.name.substr(0, weight.name.rfind('.')) + suffix)->extent.offset,
+              DirectoryOf(weight));
+  }
+  container.files.push_back(std::move(file));
+  return container;
+}
+
 absl::Status WriteRandomModel(const Blueprint& blueprint, uint64_t seed,
                               const std::filesystem::path& path, Progress progress) {
-  Metadata metadata = blueprint.metadata;
+  Metadata metadata = MetadataOf(blueprint);
   metadata.values[std::string(kSyntheticKey)] = Value::Integer(1, ValueType::kBool);
-  for (const WeightBlueprint& weight : blueprint.weights) {
-    const Codec& codec = *weight.codec;
-    if (!codec.required_key.empty())
-      metadata.values.emplace(codec.required_key, Value::Integer(codec.required_value));
-  }
   TIERLINE_ASSIGN(const auto writer, GgufWriter::Create(path, metadata, blueprint.Tensors()));
   std::error_code unknown;
   const auto room =

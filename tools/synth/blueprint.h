@@ -26,6 +26,8 @@ struct WeightBlueprint {
 struct Blueprint {
   // The tensors of the file, in order.
   std::vector<Tensor> Tensors() const;
+  // What opening the file would give, without a file.
+  absl::StatusOr<Container> Headers(const std::string& name) const;
 
   Metadata metadata;
   std::vector<WeightBlueprint> weights;

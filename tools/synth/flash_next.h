@@ -9,6 +9,10 @@ namespace tierline {
 
 enum class Build : uint8_t { kMach2, kGyroS, kGyroM };
 
+inline std::map<std::string, Build> BuildsByName() {
+  return {{"mach2", Build::kMach2}, {"gyro-s", Build::kGyroS}, {"gyro-m", Build::kGyroM}};
+}
+
 inline constexpr int64_t kRealTableRows = 320'001'536;
 inline constexpr int64_t kLeastTableRows = 381;  // The sum of the first 16 primes.
 inline constexpr int64_t kLeastVocabulary = 258;

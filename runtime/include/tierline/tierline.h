@@ -9,8 +9,8 @@
  *   Inputs and outputs must not overlap.
  * - On one instruction set, a token's result has the same bits at any budget, cache state, I/O
  *   method, thread count, form and batch size. So it has on one kind of GPU, except that calls of
- * up to 16 tokens and longer ones round differently. Without `reproducible`, the budgets and timing
- *   decide which processor runs what, and results vary within the codec's tolerance.
+ *   up to 16 tokens and longer ones round differently. Without `reproducible`, the budgets and
+ *   timing decide which processor runs what, and results vary within the codec's tolerance.
  * - Structs that the library returns belong to it, and may gain fields at their end. */
 #ifndef TIERLINE_TIERLINE_H_
 #define TIERLINE_TIERLINE_H_
@@ -52,6 +52,9 @@ TIERLINE_API tierline_error* tierline_options_create(tierline_options** options)
 TIERLINE_API void tierline_options_free(tierline_options* options);
 
 /* Key            Value                                               Default
+ * plan           a file from `tierline plan`; options after it win   made at open
+ * machine        a file with the rates to plan by                    typical ones
+ * prompt         tokens of a long prompt, to size scratch memory by  2048
  * ram            a size such as "12G": the most that Tierline holds  4/5 of the free memory
  * host-ram       the part of `ram` that the host keeps for itself    0
  * vram           a size or "auto" for each GPU, joined by "+"        0: no GPU
