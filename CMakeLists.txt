@@ -5,6 +5,7 @@ option(TIERLINE_TOOLS "Build the tierline command" ON)
 option(TIERLINE_CUDA "Build the GPU tier, if nvcc 12.8 or later is found" ON)
 option(TIERLINE_TESTS "Build the tests" OFF)
 option(TIERLINE_PYTHON "Build the Python module" OFF)
+set(TIERLINE_LLAMA_BUILD "" CACHE PATH "A build folder of llama.cpp, to build the plug-in for")
 option(TIERLINE_BENCHMARKS "Build the benchmarks that compare with ggml" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 export TIERLINE_TEST_DATA ?= $(abspath ../shared/data)
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: all demo test test-build lint benchmarks gpu-kit gpu-check clean
+.PHONY: all host plugin chat demo test test-build lint benchmarks gpu-kit gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -16,25 +16,36 @@ all:
 demo: all
 	@tools/scripts/demo.sh $(BUILD)
 
+# LLAMA is a checkout of llama.cpp whose build folder has llama-server. Without one, a pinned one is built.
+LLAMA_BUILD ?= $(abspath $(if $(LLAMA),$(LLAMA)/build,$(BUILD)/host/build))
+host:
+	@tools/scripts/install_packages.sh host
+	@test -n "$(LLAMA)" -o -x $(LLAMA_BUILD)/bin/llama-server || tools/scripts/build_host.sh $(BUILD)/host
+
+plugin: host
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTIERLINE_LLAMA_BUILD=$(LLAMA_BUILD)
+	cmake --build $(BUILD) -j $(JOBS) --target tierline_command ggml-tierline
+
+chat: plugin
+	@tools/scripts/chat.sh $(BUILD)
+
 test: test-build lint
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	tests/emulation/run_all.sh $(BUILD)
 	TIERLINE_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(BUILD))/python pytest
 
-test-build: $(VENV)/installed
+test-build: $(VENV)/installed host
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON -DTIERLINE_PYTHON=ON \
-	  -DTIERLINE_BENCHMARKS=ON -DPython_EXECUTABLE=$(VENV)/bin/python
+	  -DTIERLINE_BENCHMARKS=ON -DPython_EXECUTABLE=$(VENV)/bin/python \
+	  -DTIERLINE_LLAMA_BUILD=$(LLAMA_BUILD)
 	cmake --build $(BUILD) -j $(JOBS)
 
 lint: test-build
 	tools/scripts/lint.sh $(BUILD)
 
-# The yardstick is ggml as llama-cpp-python builds it for this CPU, which takes some minutes.
-GGML ?= $(abspath $(BUILD))/ggml/llama_cpp/lib
+# The yardstick is the host's ggml.
 benchmarks: test-build
-	test -d $(GGML) || CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" pip install --no-deps \
-	  --no-binary llama-cpp-python --target $(BUILD)/ggml llama-cpp-python==0.3.38
-	cd $(BUILD) && TIERLINE_GGML_CPU=$(GGML)/libggml-cpu.so ./tierline_benchmarks \
+	cd $(BUILD) && TIERLINE_GGML_CPU=$(LLAMA_BUILD)/bin/libggml-cpu.so ./tierline_benchmarks \
 	  --benchmark_counters_tabular --benchmark_time_unit=us $(BENCHMARK_FLAGS)
 
 gpu-kit: test-packages

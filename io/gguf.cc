@@ -108,7 +108,8 @@ void ReadElement(Cursor& in, Value& value) {
   }
 }
 
-Metadata ReadMetadata(Cursor& in, int64_t keys) {
+Metadata ReadMetadata(Cursor& in, int64_t keys, bool with_tokenizer) {
+  const int64_t most_bytes = with_tokenizer ? 4 * kMaxHeaderBytes : kMaxKeptBytes;
   Metadata metadata;
   int64_t kept_bytes = 0;
   for (int64_t i = 0; i < keys && in.status().ok(); ++i) {
@@ -120,7 +121,7 @@ Metadata ReadMetadata(Cursor& in, int64_t keys) {
     const int64_t count = value.is_array ? in.Count(kMaxHeaderBytes, "values in an array") : 1;
     const bool is_text = value.type == ValueType::kString;
 
-    if (key.starts_with("tokenizer.")) {
+    if (!with_tokenizer && key.starts_with("tokenizer.")) {
       in.Skip(count * ValueBytes(value.type));
       for (int64_t k = 0; is_text && k < count && in.status().ok(); ++k) {
         in.Skip(in.Count(kMaxHeaderBytes, "bytes in a string"));
@@ -130,8 +131,8 @@ Metadata ReadMetadata(Cursor& in, int64_t keys) {
     for (int64_t k = 0; k < count && in.status().ok(); ++k) {
       ReadElement(in, value);
       kept_bytes += is_text ? 32 + std::ssize(value.strings.back()) : 8;
-      if (kept_bytes > kMaxKeptBytes)
-        in.Fail("the metadata is larger than %s", FormatSize(kMaxKeptBytes));
+      if (kept_bytes > most_bytes)
+        in.Fail("the metadata is larger than %s", FormatSize(most_bytes));
     }
     if (!metadata.values.emplace(key, std::move(value)).second)
       in.Fail("key '%s' appears twice", Printable(key));
@@ -165,7 +166,8 @@ struct Shard {
   int64_t alignment = kDefaultGgufAlignment;
 };
 
-absl::StatusOr<Shard> ReadShard(const std::filesystem::path& path, const FileSource& source) {
+absl::StatusOr<Shard> ReadShard(const std::filesystem::path& path, const FileSource& source,
+                                bool with_tokenizer = false) {
   Shard shard;
   TIERLINE_ASSIGN(shard.file, source.Open(path));
   TIERLINE_ASSIGN(const FileFormat format, DetectFormat(*shard.file));
@@ -179,7 +181,7 @@ absl::StatusOr<Shard> ReadShard(const std::filesystem::path& path, const FileSou
         version >> 24 != 0 ? "big-endian" : absl::StrFormat("GGUF version %d", version));
   }
   const int64_t tensors = in.Count(kMaxTensors, "tensors");
-  shard.metadata = ReadMetadata(in, in.Count(kMaxKeys, "keys"));
+  shard.metadata = ReadMetadata(in, in.Count(kMaxKeys, "keys"), with_tokenizer);
   for (int64_t i = 0; i < tensors && in.status().ok(); ++i) {
     Tensor& tensor = shard.tensors.emplace_back(Tensor{in.String(kMaxNameBytes)});
     const auto rank = in.Read<uint32_t>();
@@ -225,6 +227,11 @@ absl::Status AddShard(Shard shard, Container& container) {
 }
 
 }  // namespace
+
+absl::StatusOr<Metadata> ReadAllGgufKeys(const std::filesystem::path& path) {
+  TIERLINE_ASSIGN(Shard shard, ReadShard(path, {}, true));
+  return std::move(shard.metadata);
+}
 
 absl::StatusOr<Container> ReadGguf(const std::filesystem::path& path, const FileSource& source) {
   TIERLINE_ASSIGN(Shard given, ReadShard(path, source));

@@ -35,9 +35,7 @@ class Header {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GgufWriter>> GgufWriter::Create(const std::filesystem::path& path,
-                                                               const Metadata& metadata,
-                                                               std::vector<Tensor> tensors) {
+absl::StatusOr<GgufLayout> GgufLayout::Of(const Metadata& metadata, std::vector<Tensor> tensors) {
   Header header;
   header.Put<uint64_t>(tensors.size());
   header.Put<uint64_t>(metadata.values.size());
@@ -58,12 +56,18 @@ absl::StatusOr<std::unique_ptr<GgufWriter>> GgufWriter::Create(const std::filesy
   }
   const int64_t data_start = RoundUp(std::ssize(header.bytes), kDefaultGgufAlignment);
   for (Tensor& tensor : tensors) tensor.extent.offset += data_start;
+  return GgufLayout{std::move(header.bytes), std::move(tensors), data_start + data_bytes};
+}
 
+absl::StatusOr<std::unique_ptr<GgufWriter>> GgufWriter::Create(const std::filesystem::path& path,
+                                                               const Metadata& metadata,
+                                                               std::vector<Tensor> tensors) {
+  TIERLINE_ASSIGN(GgufLayout layout, GgufLayout::Of(metadata, std::move(tensors)));
   std::unique_ptr<GgufWriter> writer(new GgufWriter);
-  writer->tensors_ = std::move(tensors);
-  writer->file_bytes_ = data_start + data_bytes;
+  writer->tensors_ = std::move(layout.tensors);
+  writer->file_bytes_ = layout.file_bytes;
   TIERLINE_ASSIGN(writer->file_, AtomicFile::Create(path, AtomicFile::kShared, 256 * kMiB));
-  TIERLINE_TRY(writer->file_->Append(header.bytes));
+  TIERLINE_TRY(writer->file_->Append(layout.header));
   return writer;
 }
 

@@ -11,10 +11,18 @@
 
 namespace tierline {
 
+struct GgufLayout {
+  // Takes each tensor's name, type and dimensions.
+  static absl::StatusOr<GgufLayout> Of(const Metadata& metadata, std::vector<Tensor> tensors);
+
+  std::vector<uint8_t> header;
+  std::vector<Tensor> tensors;
+  int64_t file_bytes = 0;
+};
+
 // Nothing appears at the path until Commit succeeds, and the written pages leave the page cache.
 class GgufWriter {
  public:
-  // Takes each tensor's name, type and dimensions.
   static absl::StatusOr<std::unique_ptr<GgufWriter>> Create(const std::filesystem::path& path,
                                                             const Metadata& metadata,
                                                             std::vector<Tensor> tensors);

@@ -71,6 +71,16 @@ absl::StatusOr<std::optional<NGramHash>> NGramHash::FromMetadata(const Metadata&
   return hash;
 }
 
+void NGramHash::Store(Metadata& metadata) const {
+  const auto set = [&](const char* key, const auto& numbers) {
+    metadata.values[metadata.ModelKey(key)] =
+        Value::Integers({numbers.begin(), numbers.end()}, ValueType::kU64);
+  };
+  set("ple.layer_multipliers", multipliers);
+  set("ple.head_vocab_sizes", sizes);
+  set("ple.head_offsets", offsets);
+}
+
 int64_t NGramHash::rows_used() const {
   int64_t rows = 0;
   for (size_t head = 0; head < sizes.size(); ++head)

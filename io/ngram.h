@@ -17,6 +17,9 @@ struct NGramHash {
   static absl::StatusOr<std::optional<NGramHash>> FromMetadata(const Metadata& metadata,
                                                                int64_t vocabulary);
 
+  // As the constants of a stock GGUF.
+  void Store(Metadata& metadata) const;
+
   int rows_per_token() const { return static_cast<int>(sizes.size()); }
   int context() const { return static_cast<int>(multipliers.size()) - 1; }
   int64_t rows_used() const;

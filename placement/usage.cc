@@ -55,7 +55,8 @@ Draft Draft::InFile(const Manifest& draft, const Manifest& model) {
   const bool is_mtp = draft.metadata.Integer(draft.metadata.ModelKey("nextn_predict_layers")) > 0;
   const Attention own = Attention::Of(draft);
   Draft result = is_mtp ? WithOneLayerOfKv(Attention::Of(model))
-                        : Draft{.layers = own.layers,
+                        : Draft{.is_mtp = false,
+                                .layers = own.layers,
                                 .kv_values = own.full_values + own.window_values,
                                 .indexer_values = own.indexer_values};
   result.held_bytes = AddStep(draft, [](const Weight&) { return true; }, result);

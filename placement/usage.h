@@ -25,6 +25,7 @@ struct Draft {
   int64_t held_bytes = 0;  // By the host, beside its compute.
   double step_weights = 0;
   double step_bytes = 0;
+  bool is_mtp = true;
   int layers = 1;
   int64_t kv_values = 0;
   int64_t indexer_values = 0;

@@ -25,6 +25,7 @@ add_library(
   kv/store.cc
   kv/tier.cc
   lease.cc
+  lease_api.cc
   lookahead.cc
   matmul.cc
   model.cc
@@ -32,6 +33,7 @@ add_library(
   product_list.cc
   routing_log.cc
   rows.cc
+  slots.cc
   table_cache.cc
   team.cc
   unit_cache.cc

@@ -27,13 +27,6 @@ Holdings HoldingsOf(const tierline::Model& model, int32_t weight_class) {
           model.store->unpacked_bytes()[kind], model.plan.vram.resident_bytes[kind]};
 }
 
-absl::Status Grant(absl::StatusOr<tierline::Lease> granted, tierline_lease** lease) {
-  *lease = nullptr;
-  TIERLINE_TRY(granted.status());
-  *lease = new tierline_lease{*std::move(granted)};
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 // The names of codecs, instruction sets and readers are string literals, so they end in a zero.
@@ -60,6 +53,7 @@ tierline_model::tierline_model(std::shared_ptr<tierline::Model> opened)
     info.gpu = gpus->facts().ordinal;
     info.gpu_name = gpus->facts().name.c_str();
     info.handoff = gpus->handoff_method();
+    info.stream = gpus->stream();
     info.pinned_bytes = gpus->pinned_bytes();
     info.upload_bytes_per_second = 1 / gpus->rates().upload_byte;
     info.handoff_seconds = gpus->rates().handoff;
@@ -147,6 +141,15 @@ int32_t tierline_find_weight(const tierline_model* model, const char* name) {
   return model != nullptr && name != nullptr ? model->model->manifest.Find(name) : -1;
 }
 
+const char* tierline_counter_name(int32_t counter) {
+  constexpr std::array kNames = {
+      "resident_bytes", "unpacked_bytes", "read_bytes",     "hits",      "misses",
+      "evictions",      "stall_ns",       "vram_bytes",     "vram_hits", "uploads",
+      "cpu_runs",       "upload_bytes",   "vram_evictions", "guesses",   "guesses_used",
+      "guesses_wasted", "written_bytes"};
+  return counter >= 0 && counter < std::ssize(kNames) ? kNames[counter] : nullptr;
+}
+
 int64_t tierline_count(const tierline_model* model, int32_t weight_class, int32_t counter) {
   if (model == nullptr || tierline_class_name(weight_class) == nullptr) return -1;
   const auto [counters, ram, unpacked, vram] = HoldingsOf(*model->model, weight_class);
@@ -217,6 +220,20 @@ tierline_error* tierline_join(tierline_model* model, void* stream) {
   return Call({{model}}, [&] {
     TIERLINE_TRY(model->model->CheckHasGpu());
     return model->model->gpus->Join(stream);
+  });
+}
+
+tierline_error* tierline_wait_event(tierline_model* model, void* event) {
+  return Call({{model}, {event}}, [&] {
+    TIERLINE_TRY(model->model->CheckHasGpu());
+    return model->model->gpus->Wait(event);
+  });
+}
+
+tierline_error* tierline_record_event(tierline_model* model, void* event) {
+  return Call({{model}, {event}}, [&] {
+    TIERLINE_TRY(model->model->CheckHasGpu());
+    return model->model->gpus->Record(event);
   });
 }
 
@@ -292,31 +309,3 @@ tierline_error* tierline_save_timeline(tierline_model* model, const char* path) 
     return opened.timeline().Save(path);
   });
 }
-
-tierline_error* tierline_lease_experts(tierline_model* model, int32_t layer, const int32_t* experts,
-                                       int64_t count, int32_t timeout_ms, tierline_lease** lease) {
-  return Call({{model}, {experts, count}, {lease}}, [&] {
-    return Grant(tierline::Lease::OfExperts(model->model, layer, std::span(experts, count),
-                                            absl::Milliseconds(timeout_ms)),
-                 lease);
-  });
-}
-
-tierline_error* tierline_lease_rows(tierline_model* model, int32_t weight, int64_t first_row,
-                                    int64_t rows, int32_t timeout_ms, tierline_lease** lease) {
-  return Call({{model}, {lease}}, [&] {
-    return Grant(tierline::Lease::OfRows(model->model, weight, first_row, rows,
-                                         absl::Milliseconds(timeout_ms)),
-                 lease);
-  });
-}
-
-tierline_error* tierline_lease_next(tierline_lease* lease, const tierline_view** view) {
-  return Call({{lease}, {view}}, [&] {
-    *view = nullptr;
-    TIERLINE_ASSIGN(*view, lease->lease.Next());
-    return absl::OkStatus();
-  });
-}
-
-void tierline_lease_release(tierline_lease* lease) { delete lease; }

@@ -7,6 +7,7 @@
 
 #include "runtime/lease.h"
 #include "runtime/model.h"
+#include "runtime/slots.h"
 #include "tierline/tierline.h"
 
 struct tierline_error {
@@ -25,6 +26,10 @@ struct tierline_model {
   std::string architecture;
   tierline_model_info info{};
   std::vector<tierline_weight_info> weights;
+};
+
+struct tierline_slots {
+  tierline::Slots slots;
 };
 
 struct tierline_lease {

@@ -10,14 +10,18 @@ absl::StatusOr<Lease> Lease::OfExperts(const std::shared_ptr<Model>& model, int 
                                        std::span<const int32_t> experts, absl::Duration timeout) {
   TIERLINE_TRY(model->Layer(layer, experts).status());
   const bool resident = model->store->HoldsLayer(layer, true);
-  const int64_t tokens =
-      CeilDiv(std::ssize(experts),
-              model->manifest.experts_used > 0 ? model->manifest.experts_used : INT32_MAX);
+  const int64_t tokens = model->TokensOf(experts);
   if (tokens > 0) model->routing_log->Add(layer, experts, tokens);
   if (tokens > 0 && !resident) model->lookahead->Routed(layer, experts, tokens);
-  auto lease = Of(model, DistinctExperts(layer, experts), resident, timeout);
+  auto lease = Again(model, layer, experts, timeout);
   if (lease.ok() && !resident) model->lookahead->GuessNext();
   return lease;
+}
+
+absl::StatusOr<Lease> Lease::Again(const std::shared_ptr<Model>& model, int layer,
+                                   std::span<const int32_t> experts, absl::Duration timeout) {
+  TIERLINE_TRY(model->Layer(layer, experts).status());
+  return Of(model, DistinctExperts(layer, experts), model->store->HoldsLayer(layer, true), timeout);
 }
 
 absl::StatusOr<Lease> Lease::OfRows(std::shared_ptr<Model> model, int weight, int64_t first_row,
@@ -61,6 +65,12 @@ absl::StatusOr<const tierline_view*> Lease::Next() {
     loading_.erase(done);
   }
   return given_ < views_.size() ? &views_[given_++] : nullptr;
+}
+
+bool Lease::IsReady() const {
+  if (given_ < views_.size() || loading_.empty()) return true;
+  model_->store->queue().Poll();
+  return std::ranges::any_of(loading_, [](const Pin& pin) { return pin->reads.done(); });
 }
 
 void Lease::AddViews(const UnitKey& unit, const CachedUnit* cached) {

@@ -17,11 +17,15 @@ class Lease {
  public:
   static absl::StatusOr<Lease> OfExperts(const std::shared_ptr<Model>& model, int layer,
                                          std::span<const int32_t> experts, absl::Duration timeout);
+  // The same, without taking the experts for a layer's routing.
+  static absl::StatusOr<Lease> Again(const std::shared_ptr<Model>& model, int layer,
+                                     std::span<const int32_t> experts, absl::Duration timeout);
   static absl::StatusOr<Lease> OfRows(std::shared_ptr<Model> model, int weight, int64_t first_row,
                                       int64_t rows, absl::Duration timeout);
 
   // Null after the last.
   absl::StatusOr<const tierline_view*> Next();
+  bool IsReady() const;
 
  private:
   static absl::StatusOr<Lease> Of(std::shared_ptr<Model> model, std::span<const UnitKey> units,

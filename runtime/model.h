@@ -38,6 +38,11 @@ struct Model {
   ~Model();
 
   absl::Status CheckHasGpu() const;
+  // How many tokens chose these, for a call that does not say.
+  int64_t TokensOf(std::span<const int32_t> experts) const {
+    return CeilDiv(std::ssize(experts),
+                   manifest.experts_used > 0 ? manifest.experts_used : INT32_MAX);
+  }
   // Refuses a path that leads to one of the model's files, or to anything but a file.
   absl::Status CheckMayReplace(const std::filesystem::path& path) const;
   absl::StatusOr<uint64_t> Fingerprint();

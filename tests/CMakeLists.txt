@@ -70,3 +70,6 @@ target_link_libraries(stand_in_tests PRIVATE tierline_gpu_tests tierline_stand_i
 gtest_discover_tests(stand_in_tests ${discovery} TEST_PREFIX "StandIn." PROPERTIES TIMEOUT 600)
 add_executable(tierline_on_stand_in)
 target_link_libraries(tierline_on_stand_in PRIVATE tierline_commands tierline_stand_in)
+if(TIERLINE_LLAMA_BUILD)
+  add_subdirectory(llama)
+endif()

@@ -12,6 +12,9 @@ add_library(
   command/bench_gpu.cc
   command/bench_machine.cc
   command/doctor.cc
+  command/host_launch.cc
+  command/host_memory.cc
+  command/host_options.cc
   command/inspect.cc
   command/llama_flags.cc
   command/main.cc
@@ -27,9 +30,12 @@ add_library(
   command/replay_workload.cc
   command/replayer.cc
   command/scenario.cc
+  command/serve.cc
+  command/serve_plan.cc
   command/sim.cc
   command/sim_page.cc
   command/sim_report.cc
+  command/stand_in.cc
   command/svg_chart.cc
   command/sweeps.cc
   command/synth.cc
@@ -44,6 +50,9 @@ set_target_properties(tierline_command PROPERTIES OUTPUT_NAME tierline)
 add_executable(run_experts examples/run_experts.c)
 target_link_libraries(run_experts PRIVATE tierline tierline_options)
 
+if(TIERLINE_LLAMA_BUILD)
+  add_subdirectory(llama)
+endif()
 if(TIERLINE_PYTHON)
   add_subdirectory(python)
 endif()

@@ -121,6 +121,18 @@ absl::Status GpuTier::CollectTimeline() {
   return absl::OkStatus();
 }
 
+absl::Status GpuTier::Wait(Event event) {
+  const absl::MutexLock lock(&turn_);
+  first().gpu->Wait(stream(), event);
+  return first().gpu->TakeError();
+}
+
+absl::Status GpuTier::Record(Event event) {
+  const absl::MutexLock lock(&turn_);
+  first().gpu->Record(event, stream());
+  return first().gpu->TakeError();
+}
+
 absl::Status GpuTier::Join(Stream stream) {
   const absl::MutexLock lock(&turn_);
   Lane{stream, entered_}.Follow(first().compute);

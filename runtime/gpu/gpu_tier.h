@@ -38,10 +38,14 @@ class GpuTier {
   absl::Status KvGather(KvRun& run, const int64_t* blocks, int64_t count, uint8_t* rows,
                         Stream stream);
   absl::Status Join(Stream stream);
+  // Both on stream(), through which all work is ordered.
+  absl::Status Wait(Event event);
+  absl::Status Record(Event event);
   void WaitUntilIdle();
   absl::Status CollectTimeline();
 
   const Arena& kv_pool() const { return first().kv; }
+  Stream stream() const { return first().compute.stream; }
   HostSteps& steps() { return steps_; }
   const GpuFacts& facts() const { return cards_[0]->gpu->facts(); }
   const char* handoff_method() const { return handoff_method_; }

@@ -6,6 +6,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+
+struct CUstream_st;
 
 namespace stand_in {
 
@@ -30,6 +33,9 @@ struct Usage {
   int64_t launches;
 };
 Usage CurrentUsage();
+
+// Queues a function that can touch the VRAM of the stream's GPU, as a kernel can.
+void Launch(CUstream_st* stream, std::function<void()> work);
 
 // Fills VRAM with NaN at once. Any thread may call this, a host step too.
 void Poison(uint8_t* start, int64_t bytes);

@@ -106,6 +106,15 @@ cudaError_t Destroy(Handle* handle) {
 }
 
 }  // namespace
+
+void Launch(cudaStream_t stream, std::function<void()> work) {
+  const auto lock = Enter();
+  Queue(stream, [run = std::move(work)] {
+    run();
+    return true;
+  });
+}
+
 }  // namespace stand_in
 
 using namespace stand_in;

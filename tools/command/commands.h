@@ -76,6 +76,19 @@ struct SimArguments {
 };
 absl::Status Sim(const SimArguments& arguments, bool json);
 
+struct ServeArguments {
+  std::string model;
+  ScenarioArguments scenario = {.usage = {.context = 8192, .sequences = 4}};
+  std::string host;
+  std::string plugin;
+  std::vector<std::string> host_options;
+  int port = 8080;
+  std::string stats;
+  bool always = false;
+  bool dry_run = false;
+};
+absl::Status Serve(ServeArguments arguments, bool json);
+
 struct BenchArguments {
   std::string model;  // To time cold reads from.
   api::Settings settings = {{"vram", "auto"}};

@@ -106,8 +106,12 @@ void Describe(CLI::App& app, SynthArguments& arguments) {
   AddCount(app, "--vocab", size.vocabulary, kLeastVocabulary, 1 << 19, "Tokens (default 248320)");
   AddCount(app, "--table-rows", size.table_rows, 0, INT32_MAX - 1,
            "Rows of the n-gram table (default 1048576; the real one has 320001536; 0 for none)");
+  app.add_flag("--local-routing", size.local_routing,
+               "Make routers favour some experts, so that caches miss about as on the real model");
   AddCount(app, "--seed", arguments.seed, 0, INT64_MAX, "Seed of the weights");
-  app.callback([&size, top_k] {
+  app.callback([&arguments, &size, top_k] {
+    if (size.local_routing && arguments.build == Build::kGyroS)
+      throw CLI::ValidationError("--local-routing needs F32 routers, which gyro-s lacks");
     if (top_k->empty()) size.top_k = std::min(size.top_k, size.experts);
     if (size.top_k > size.experts) throw CLI::ValidationError("--top-k is larger than --experts");
     if (size.table_rows > 0 && size.table_rows < kLeastTableRows) {
@@ -227,6 +231,15 @@ void Describe(CLI::App& app, ScenarioArguments& arguments) {
   AddReproducible(app, settings);
 }
 
+CLI::Option* AddDraft(CLI::App& app, ScenarioArguments& scenario) {
+  auto* draft = app.add_option("--draft", scenario.draft,
+                               "A draft model, or 'mtp' for the model's own MTP layer");
+  AddCount(app, "--draft-tokens", scenario.draft_tokens, 1, 16,
+           "Tokens that it proposes (default 3)")
+      ->needs(draft);
+  return draft;
+}
+
 void Describe(CLI::App& app, PlanArguments& arguments) {
   app.add_option("model", arguments.model, kNamedModelHelp)->required();
   ScenarioArguments& scenario = arguments.scenario;
@@ -234,16 +247,36 @@ void Describe(CLI::App& app, PlanArguments& arguments) {
   app.get_option("--ctx")->default_str("4096");
   AddCount(app, "--prompt", arguments.prompt, 1, kMostContext,
            "Tokens of the prompt that prefill is costed for (default 2048)");
-  auto* draft = app.add_option("--draft", scenario.draft,
-                               "A draft model, or 'mtp' for one layer like the model's own");
-  AddCount(app, "--draft-tokens", scenario.draft_tokens, 1, 16,
-           "Tokens that it proposes (default 3)")
-      ->needs(draft);
+  auto* draft = AddDraft(app, scenario);
   AddShare(app, "--draft-accepted", scenario.draft_accepted,
            "The share of them that is right (default 2/3)")
       ->needs(draft);
   app.add_option("-o,--output", arguments.output,
                  "Save the plan, for the option 'plan' of replay and of the library");
+}
+
+void Describe(CLI::App& app, ServeArguments& arguments) {
+  app.add_option("model", arguments.model, "A GGUF (any shard)")->required();
+  ScenarioArguments& scenario = arguments.scenario;
+  Describe(app, scenario);
+  for (const char* name : {"--gpu", "--cpu", "--drive", "--machine", "--trace"})
+    app.remove_option(app.get_option(name));
+  app.get_option("--ctx")->description(
+      "Tokens of context, which the sequences share (default 8192)");
+  app.get_option("--sequences")->description("Requests that run at once (default 4)");
+  app.get_option("--host-ram")->description("More RAM for the host than it is reckoned to need");
+  AddDraft(app, scenario);
+  AddSetting(app, "prediction", "on|off", scenario.settings,
+             "Read experts early while it pays (default on)");
+  AddSetting(app, "io", "METHOD", scenario.settings, "Force io_uring or threads");
+  AddCount(app, "--port", arguments.port, 1, 65535, "The port on 127.0.0.1 (default 8080)");
+  app.add_option("--stats", arguments.stats, "Keep Tierline's counters current in this JSON file");
+  app.add_option("--host-program", arguments.host,
+                 "llama-server (default: the one beside this command)");
+  app.add_option("--plugin", arguments.plugin, "The plug-in that was built for it (likewise)");
+  app.add_flag("--always", arguments.always, "Tier a stock model even if it fits");
+  app.add_flag("--dry-run", arguments.dry_run, "Plan, and start nothing");
+  app.footer("Options after -- go to llama-server.");
 }
 
 void Describe(CLI::App& app, SimArguments& arguments) {
@@ -309,15 +342,23 @@ int Main(int argc, char** argv) {
     Describe(*command, *arguments);
     command->add_flag("--json", json, "Output for programs");
     commands[command] = [run, arguments, &json] { return run(*arguments, json); };
+    return arguments;
   };
   add("inspect", "Bytes and bits per weight by class, and bytes read per token", Inspect);
   add("plan", "What goes where, how fast it will be, and what would help", PlanCommand);
+  const auto serve =
+      add("serve", "Start llama.cpp's server with the plug-in, under the budgets", Serve);
   add("synth", "Write a model with true shapes and seeded random weights", Synth);
   add("replay", "Run every weight operation of each token under a budget; no attention, no text",
       Replay);
   add("sim", "Play a workload with no weights, sweep budgets, or count a policy's misses", Sim);
   add("bench", "Time the kernels, RAM and the drive, and remember the rates", Bench);
   add("doctor", "Say which fast paths work here, and how to get the others", Doctor);
+  if (argc > 1 && argv[1] == std::string_view("serve")) {
+    char** dashes = std::find(argv, argv + argc, std::string_view("--"));
+    serve->host_options.assign(std::min(dashes + 1, argv + argc), argv + argc);
+    argc = static_cast<int>(dashes - argv);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -13,7 +13,8 @@ using Origin = NamedModel::Origin;
 
 Origin OriginOf(const std::string& name) {
   if (FileSource().Exists(name)) return Origin::kLocal;
-  if (BuildsByName().contains(absl::AsciiStrToLower(name))) return Origin::kBuiltIn;
+  const std::string lower = absl::AsciiStrToLower(name);
+  if (BuildsByName().contains(lower) && lower != "q4_0") return Origin::kBuiltIn;
   return Hub::IsRemote(name) ? Origin::kRemote : Origin::kLocal;
 }
 

@@ -60,11 +60,6 @@ void AddPlacement(const tierline_model* model, Json& report) {
                      {"handoff", info.handoff},
                      {"handoff_us", info.handoff_seconds * 1e6}};
   }
-  constexpr std::array kCounters = {
-      "resident_bytes", "unpacked_bytes", "read_bytes",     "hits",      "misses",
-      "evictions",      "stall_ns",       "vram_bytes",     "vram_hits", "uploads",
-      "cpu_runs",       "upload_bytes",   "vram_evictions", "guesses",   "guesses_used",
-      "guesses_wasted", "written_bytes"};
   std::map<int32_t, int64_t> file_bytes;
   for (int32_t id = 0; id < info.weights; ++id) {
     const tierline_weight_info& weight = *tierline_describe_weight(model, id);
@@ -73,8 +68,8 @@ void AddPlacement(const tierline_model* model, Json& report) {
   if (report.contains("kv_bytes")) file_bytes[TIERLINE_KV] = report["kv_bytes"];
   for (const auto& [kind, bytes] : file_bytes) {
     Json& entry = report["classes"][tierline_class_name(kind)] = {{"bytes", bytes}};
-    for (int counter = 0; counter < std::ssize(kCounters); ++counter)
-      entry[kCounters[counter]] = tierline_count(model, kind, counter);
+    for (int counter = 0; tierline_counter_name(counter) != nullptr; ++counter)
+      entry[tierline_counter_name(counter)] = tierline_count(model, kind, counter);
   }
   const auto add_total = [&](const char* name, int32_t kind, int32_t counter) {
     report[name] = report.value(name, int64_t{0}) + tierline_count(model, kind, counter);

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing from a set: "build" or "test".
+# Installs the Debian or Ubuntu packages that are missing from a set: "build", "host" or "test".
 set -euo pipefail
 
 packages=(g++ cmake ninja-build pkg-config libabsl-dev libcli11-dev libcurl4-openssl-dev
   libhwloc-dev libhwy-dev libtbb-dev liburing-dev libxxhash-dev nlohmann-json3-dev)
+[[ $1 == build ]] || packages+=(ca-certificates curl git jq python3-venv)
 if [[ $1 == test ]]; then
-  packages+=(chromium git jq libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev
-    python3-dev python3-venv)
+  packages+=(chromium libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev
+    python3-dev)
   # Emulators, for the instruction sets that this CPU may lack.
   if [[ $(uname -m) == x86_64 ]]; then
     packages+=(qemu-user g++-aarch64-linux-gnu mmdebstrap bochs bochs-term bochsbios vgabios

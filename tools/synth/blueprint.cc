@@ -108,6 +108,9 @@ class Filler {
       const std::span<uint8_t> bytes = Extend(codec.PartBytes(part, band));
       FillRandomPart(codec, band, part, random_, bytes.data());
       if (weight.near) Settle(bytes, {Number::kFloat, 4, *weight.near, false, 0.1F});
+      for (int64_t i = 0; !weight.row_scales.empty() && i < band.rows * band.cols; ++i)
+        StoreAs(LoadAs<float>(bytes.data(), i) * weight.row_scales[row + i / band.cols],
+                &bytes[4 * i]);
       if (pending_ >= 8 * kMiB) TIERLINE_TRY(Flush());
     }
     return absl::OkStatus();

@@ -18,9 +18,10 @@ inline constexpr std::string_view kSyntheticKey = "tierline.synthetic";
 struct WeightBlueprint {
   std::string name;
   const Codec* codec;
-  std::vector<int64_t> dims;  // Columns, rows, experts; trailing ones may be left out.
-  std::vector<int> rates;     // By expert, for a codec with a directory.
-  std::optional<float> near;  // For F32 multipliers: a value that they all stay close to.
+  std::vector<int64_t> dims;      // Columns, rows, experts; trailing ones may be left out.
+  std::vector<int> rates;         // By expert, for a codec with a directory.
+  std::optional<float> near;      // For F32 multipliers: a value that they all stay close to.
+  std::vector<float> row_scales;  // For an F32 matrix.
 };
 
 struct Blueprint {

@@ -21,13 +21,15 @@ struct Types {
   std::string_view router, decay, indexer;
 };
 
-constexpr std::array<Types, 3> kTypes = {{
+constexpr std::array<Types, 4> kTypes = {{
     {"mach2-experts", "mach2-experts", "mach2-embedding", "mach2-head", "BF16", "mach2-spine",
      "mach2-spine", "Q8_0", "Q8_0", "BF16", "Q8_0", "Q8_0", "F32", "F32", "BF16", "Q8_0"},
     {"TQK6", "TQK7", "Q6_K", "Q6_K", "IQ4_NL", "Q5_K", "Q8_0", "Q6_K", "Q8_0", "Q6_K", "IQ4_NL",
      "Q6_K", "F16", "BF16", "Q5_K", "BF16"},
     {"TQ2_T", "TQ2_T", "Q8_0", "Q8_0", "Q8_0", "Q8_0", "Q8_0", "Q8_0", "Q8_0", "Q8_0", "Q8_0",
      "Q8_0", "F32", "F32", "Q8_0", "BF16"},
+    {"Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0", "Q4_0",
+     "F32", "F32", "Q4_0", "Q4_0"},
 }};
 
 // Of 512 experts, a third have the top rate and one in seven the lowest, as in the real file. The
@@ -42,6 +44,18 @@ std::vector<int> MixedRates(int experts, Random& random) {
   }
   random.Shuffle(std::span(rates));
   return rates;
+}
+
+// A router's longer rows win more often. On independent inputs, LRU then misses 28, 13 and 3.3%
+// with 10, 25 and 50% of the experts cached, as on the real model. There are no bursts of reuse.
+std::vector<float> Favours(int experts, Random& random) {
+  std::vector<float> scales(experts);
+  for (int rank = 0; rank < experts; ++rank) {
+    const float share = static_cast<float>(rank) / static_cast<float>(experts);
+    scales[rank] = (1 - 0.6F * share) / (share < 0.06F ? 1 : 3);
+  }
+  random.Shuffle(std::span(scales));
+  return scales;
 }
 
 class Builder {
@@ -71,7 +85,7 @@ class Builder {
     if (size_.table_rows > 0)
       Add(mach2_ ? "ple_ngram_embd" : "per_layer_token_embd", types_.table,
           {160, size_.table_rows});
-    if (!mach2_) DeclareRotation();
+    if (types_.down_experts.starts_with("TQ")) DeclareRotation();
     return std::move(blueprint_);
   }
 
@@ -125,7 +139,8 @@ class Builder {
   }
 
   void AddExperts() {
-    Add("ffn_gate_inp", types_.router, {kWidth, size_.experts});
+    WeightBlueprint& router = Add("ffn_gate_inp", types_.router, {kWidth, size_.experts});
+    if (size_.local_routing) router.row_scales = Favours(size_.experts, random_);
     Add("ffn_gate_inp_shexp", "F32", {kWidth});
     Add("ffn_gate_shexp", types_.spine, {kWidth, kHidden});
     Add("ffn_up_shexp", types_.spine, {kWidth, kHidden});

@@ -1,4 +1,5 @@
-// The published builds of Qwen3.8-Flash-Next, as blueprints: true names, shapes and types.
+// Builds of Qwen3.8-Flash-Next, three published ones and one in stock Q4_0, as blueprints: true
+// names, shapes and types.
 #pragma once
 
 #include <cstdint>
@@ -7,10 +8,13 @@
 
 namespace tierline {
 
-enum class Build : uint8_t { kMach2, kGyroS, kGyroM };
+enum class Build : uint8_t { kMach2, kGyroS, kGyroM, kQ40 };
 
 inline std::map<std::string, Build> BuildsByName() {
-  return {{"mach2", Build::kMach2}, {"gyro-s", Build::kGyroS}, {"gyro-m", Build::kGyroM}};
+  return {{"mach2", Build::kMach2},
+          {"gyro-s", Build::kGyroS},
+          {"gyro-m", Build::kGyroM},
+          {"q4_0", Build::kQ40}};
 }
 
 inline constexpr int64_t kRealTableRows = 320'001'536;
@@ -26,6 +30,7 @@ struct FlashNextSize {
   int top_k = 10;
   int64_t vocabulary = 248'320;
   int64_t table_rows = 1 << 20;  // 0 leaves the table out, with the real one's metadata.
+  bool local_routing = false;
 };
 
 Blueprint FlashNextBlueprint(Build build, const FlashNextSize& size, uint64_t seed);

@@ -93,11 +93,8 @@ void AddStockDialect(const FlashNextSize& size, Metadata& metadata) {
        {metadata.ModelKey("ple.layers"), Value::Integers({TableLayer(size)})},
        {metadata.ModelKey("attention.compress_ratios"),
         PerLayer(size.layers, ValueType::kI32,
-                 [](int layer) { return HasFullAttention(layer) ? 4 : 0; })},
-       {metadata.ModelKey("ple.layer_multipliers"),
-        Value::Integers({hash.multipliers.begin(), hash.multipliers.end()}, ValueType::kU64)},
-       {metadata.ModelKey("ple.head_vocab_sizes"), Value::Integers(hash.sizes, ValueType::kU64)},
-       {metadata.ModelKey("ple.head_offsets"), Value::Integers(hash.offsets, ValueType::kU64)}});
+                 [](int layer) { return HasFullAttention(layer) ? 4 : 0; })}});
+  hash.Store(metadata);
 }
 
 }  // namespace

@@ -27,6 +27,7 @@ typedef struct tierline_error tierline_error;
 typedef struct tierline_options tierline_options;
 typedef struct tierline_model tierline_model;
 typedef struct tierline_lease tierline_lease;
+typedef struct tierline_slots tierline_slots;
 typedef struct tierline_sequence tierline_sequence;
 
 TIERLINE_API const char* tierline_version(void);
@@ -94,7 +95,7 @@ TIERLINE_API tierline_error* tierline_options_set_executor(tierline_options* opt
  * Reads the resident weights before it returns. */
 TIERLINE_API tierline_error* tierline_open(const char* path, const tierline_options* options,
                                            tierline_model** model);
-/* The memory goes back when the model is closed and its last lease and sequence are gone. */
+/* The memory goes back when the model is closed and its leases, slots and sequences are gone. */
 TIERLINE_API void tierline_close(tierline_model* model);
 
 /* What a model holds */
@@ -138,6 +139,7 @@ typedef struct tierline_model_info {
   double handoff_seconds;
   /* The n-gram table's id, or -1. If it is in shards, this is `weights`, and stands for all. */
   int32_t table;
+  void* stream; /* A cudaStream_t of Tierline's, for tierline_wait_event. NULL without a GPU. */
 } tierline_model_info;
 
 typedef enum tierline_role {
@@ -189,6 +191,8 @@ typedef enum tierline_counter {
   TIERLINE_WRITTEN_BYTES
 } tierline_counter;
 
+/* NULL beyond the last counter. */
+TIERLINE_API const char* tierline_counter_name(int32_t counter);
 /* -1 for an unknown class or counter. */
 TIERLINE_API int64_t tierline_count(const tierline_model* model, int32_t weight_class,
                                     int32_t counter);
@@ -251,6 +255,10 @@ TIERLINE_API tierline_error* tierline_submit_rows(tierline_model* model, int32_t
                                                   void* stream);
 /* Makes the stream, and not the calling thread, wait for all that has been submitted. */
 TIERLINE_API tierline_error* tierline_join(tierline_model* model, void* stream);
+/* For a host that shows its events and hides its streams: wait for a cudaEvent_t, submit on the
+ * model's own `stream`, and record an event for the host to wait for. */
+TIERLINE_API tierline_error* tierline_wait_event(tierline_model* model, void* event);
+TIERLINE_API tierline_error* tierline_record_event(tierline_model* model, void* event);
 /* The first error that submitted work has met since the last check: a failed read, or an id out of
  * range. The outputs that it touched are NaN. Call this once the stream has finished. */
 TIERLINE_API tierline_error* tierline_check(tierline_model* model);
@@ -306,6 +314,11 @@ typedef struct tierline_view {
 TIERLINE_API tierline_error* tierline_lease_experts(tierline_model* model, int32_t layer,
                                                     const int32_t* experts, int64_t count,
                                                     int32_t timeout_ms, tierline_lease** lease);
+/* tierline_lease_experts takes its ids for a layer's routing, even if it fails. This does not: use
+ * it for the waves of a lease that was too large. */
+TIERLINE_API tierline_error* tierline_lease_again(tierline_model* model, int32_t layer,
+                                                  const int32_t* experts, int64_t count,
+                                                  int32_t timeout_ms, tierline_lease** lease);
 TIERLINE_API tierline_error* tierline_lease_rows(tierline_model* model, int32_t weight,
                                                  int64_t first_row, int64_t rows,
                                                  int32_t timeout_ms, tierline_lease** lease);
@@ -313,7 +326,23 @@ TIERLINE_API tierline_error* tierline_lease_rows(tierline_model* model, int32_t 
 /* Gives each matrix as it becomes ready, then NULL. An expert comes once, however often it was
  * asked for, with its matrices one after another. Views last until the lease is released. */
 TIERLINE_API tierline_error* tierline_lease_next(tierline_lease* lease, const tierline_view** view);
+/* 1 if tierline_lease_next would not wait for the drive, and else 0. */
+TIERLINE_API int32_t tierline_lease_ready(tierline_lease* lease);
 TIERLINE_API void tierline_lease_release(tierline_lease* lease);
+
+/* Slots: a cache of experts in the host's own tensors, such as in VRAM, for kernels that want equal
+ * strides. Tierline says which expert goes where, and counts that under VRAM. The slots and their
+ * bookkeeping (up to 1 KiB a slot, and 100 bytes an expert) are in no budget of Tierline's. */
+TIERLINE_API tierline_error* tierline_slots_create(tierline_model* model, int32_t count,
+                                                   tierline_slots** slots);
+/* Gives each of a layer's chosen experts its slot in `places`. `absent`, with room for `count`,
+ * gets those that are not there yet: lease them, and copy each to its place once earlier kernels
+ * are done with it. If that fails, start with new slots. For one thread at a time. */
+TIERLINE_API tierline_error* tierline_slots_place(tierline_slots* slots, int32_t layer,
+                                                  const int32_t* experts, int64_t count,
+                                                  int32_t* places, int32_t* absent,
+                                                  int64_t* absent_count);
+TIERLINE_API void tierline_slots_free(tierline_slots* slots);
 
 /* The KV store: what attention remembers of each sequence, as bytes, in VRAM, RAM and a file
  *

@@ -23,6 +23,7 @@ using Error = std::unique_ptr<tierline_error, Free<tierline_error_free>>;  // Nu
 using Options = std::unique_ptr<tierline_options, Free<tierline_options_free>>;
 using Model = std::unique_ptr<tierline_model, Free<tierline_close>>;
 using Lease = std::unique_ptr<tierline_lease, Free<tierline_lease_release>>;
+using Slots = std::unique_ptr<tierline_slots, Free<tierline_slots_free>>;
 using Sequence = std::unique_ptr<tierline_sequence, Free<tierline_sequence_free>>;
 
 // Calls a C function whose last parameter returns a handle:

@@ -1,0 +1,2 @@
+/* Loaded before ggml, this makes a host look like another version. */
+const char* ggml_version(void) { return "0.0.1"; }
