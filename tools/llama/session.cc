@@ -138,7 +138,7 @@ size_t Session::ServeStockExperts(Processor& on, const Served& weight, Nodes nod
     HintRouterInput(on, layer, nodes[0]->src[1]);
     if (on.is_gpu() && !slots_) slots_.emplace(model_.get(), weights_, on, slot_bytes_);
     experts_ = on.is_gpu() ? slots_.value().ExpertsOf(layer, ids)
-                           : ExpertsInRam(model_.get(), on, layer, ids);
+                           : ExpertsInRam(model_.get(), on, layer, ids, same_bits_);
     experts_ids_ = ids;
   }
   // Gate and up both run on an expert as soon as it arrives.

@@ -35,6 +35,7 @@ class Session {
   std::optional<Processor> gpu_;
   api::Model model_;
   Weights weights_;
+  SameBits same_bits_;
   std::optional<VramSlots> slots_;
   std::unique_ptr<StockExperts> experts_;     // Of the layer under way,
   const ggml_tensor* experts_ids_ = nullptr;  // which chose these.

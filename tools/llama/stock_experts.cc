@@ -1,6 +1,8 @@
 #include "tools/llama/stock_experts.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "tools/llama/arrivals.h"
@@ -11,8 +13,10 @@ namespace {
 // A pair is a token and one of its choices, numbered as the rows of a product's result are.
 class InRam final : public StockExperts {
  public:
-  InRam(tierline_model* model, Processor& cpu, int32_t layer, const ggml_tensor* ids)
+  InRam(tierline_model* model, Processor& cpu, int32_t layer, const ggml_tensor* ids,
+        SameBits& same_bits)
       : cpu_(cpu),
+        same_bits_(same_bits),
         top_k_(static_cast<int32_t>(ids->ne[0])),
         chosen_(cpu.ReadIds(ids)),
         arrivals_(model, layer, chosen_),
@@ -31,7 +35,7 @@ class InRam final : public StockExperts {
     // An expert's inputs are gathered here, and its results follow them.
     int64_t rows = 0;
     for (const ExpertProduct& product : products) rows = std::max(rows, product.node->ne[0]);
-    gathered_ = cpu_.Room(Spare::kOutput, most_pairs_ * (input->ne[0] + rows) * sizeof(float));
+    gathered_ = cpu_.Room(Spare::kOutput, most_pairs_ * (input->ne[0] + 2 * rows) * sizeof(float));
     x_ = ggml_is_contiguous(input) ? Place::Of(input) : cpu_.Copy(input, Spare::kInput);
     arrivals_.ForAll([&](std::span<const tierline_view* const> views) {
       int32_t last = -1;
@@ -51,7 +55,6 @@ class InRam final : public StockExperts {
                                     [&](int32_t pair) { return chosen_[pair]; });
   }
 
-  // The host's own MUL_MAT_ID on this one expert, so that the bits are the host's.
   void Queue(const ggml_tensor* node, const tierline_view& view, bool is_gathered) {
     const std::span<int32_t> pairs = PairsOf(view.expert);
     const int64_t count = std::ssize(pairs);
@@ -71,13 +74,29 @@ class InRam final : public StockExperts {
     const Place x = in_place ? x_ + *inputs * cols * sizeof(float) : gathered_;
     const Place y = in_place ? Place::Of(node) + pairs[0] * node->nb[1]
                              : gathered_ + count * cols * sizeof(float);
-    ggml_tensor* product = ggml_mul_mat_id(
-        cpu_.context(),
-        cpu_.Tensor({const_cast<void*>(view.data[0])}, node->src[0]->type, {cols, rows, 1, 1}),
-        cpu_.Tensor(x, GGML_TYPE_F32, {cols, 1, count, 1}),
-        cpu_.Tensor({zeros_.data()}, GGML_TYPE_I32, {1, count, 1, 1}));
-    std::ranges::copy(node->op_params, product->op_params);
-    cpu_.Queue(product, y);
+    const auto multiply = [&](bool by_id, Place out) {
+      ggml_tensor* matrix =
+          cpu_.Tensor({const_cast<void*>(view.data[0])}, node->src[0]->type, {cols, rows, 1, 1});
+      ggml_tensor* product =
+          by_id ? ggml_mul_mat_id(cpu_.context(), matrix,
+                                  cpu_.Tensor(x, GGML_TYPE_F32, {cols, 1, count, 1}),
+                                  cpu_.Tensor({zeros_.data()}, GGML_TYPE_I32, {1, count, 1, 1}))
+                : ggml_mul_mat(cpu_.context(), matrix,
+                               cpu_.Tensor(x, GGML_TYPE_F32, {cols, count, 1, 1}));
+      std::ranges::copy(node->op_params, product->op_params);
+      cpu_.Queue(product, out);
+    };
+    const auto [same, is_new] =
+        same_bits_.try_emplace({node->src[0]->type, rows, cols, count}, false);
+    multiply(!same->second, y);
+    if (is_new && !in_place) {
+      const size_t bytes = count * rows * sizeof(float);
+      multiply(false, y + bytes);
+      cpu_.Run();
+      // Zeros would agree in any order.
+      same->second = std::memcmp(y.data, (y + bytes).data, bytes) == 0 &&
+                     std::isnormal(*static_cast<float*>(y.data));
+    }
     if (in_place) return;
     cpu_.Queue(ggml_set_rows(cpu_.context(), all_rows(Place::Of(node), node),
                              cpu_.Tensor(y, GGML_TYPE_F32, {rows, count, 1, 1}),
@@ -85,6 +104,7 @@ class InRam final : public StockExperts {
   }
 
   Processor& cpu_;
+  SameBits& same_bits_;
   int32_t top_k_;
   std::vector<int32_t> chosen_;
   Arrivals arrivals_;
@@ -99,8 +119,8 @@ class InRam final : public StockExperts {
 }  // namespace
 
 std::unique_ptr<StockExperts> ExpertsInRam(tierline_model* model, Processor& cpu, int32_t layer,
-                                           const ggml_tensor* ids) {
-  return std::make_unique<InRam>(model, cpu, layer, ids);
+                                           const ggml_tensor* ids, SameBits& same_bits) {
+  return std::make_unique<InRam>(model, cpu, layer, ids, same_bits);
 }
 
 }  // namespace tierline::llama
