@@ -26,7 +26,7 @@ plugin: host
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTIERLINE_LLAMA_BUILD=$(LLAMA_BUILD)
 	cmake --build $(BUILD) -j $(JOBS) --target tierline_command ggml-tierline
 
-chat: plugin
+chat: plugin $(VENV)/installed
 	@tools/scripts/chat.sh $(BUILD)
 
 test: test-build lint

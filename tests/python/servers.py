@@ -37,7 +37,7 @@ class Server:
         raise AssertionError(self.log()[:3000])
 
     def logits(self, lengths, prompt=PROMPT, words=300):
-        """Log-probabilities after each length of one growing prompt, so that batches differ in size."""
+        """Log-probabilities after each length of one growing prompt, so that batches differ."""
         rows = []
         for length in lengths:
             ask = {"n_predict": 1, "n_probs": words, "temperature": 0, "id_slot": 0}

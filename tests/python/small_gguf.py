@@ -36,7 +36,7 @@ def tokenizer_of_synth(folder, writer):
 
 
 def write_moe(path, architecture, *, tied=False, shards=False):
-    """Returns the path to open. qwen3moe's layers differ in their types, as published builds' do."""
+    """Returns the path to open. qwen3moe's layers differ in type, as published builds' do."""
     random = np.random.default_rng(1)
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=11 if shards else 0)
     tokenizer_of_synth(path.parent, writer)

@@ -1,6 +1,5 @@
 """Mach-2 and Gyro files against the same models in F32, on the stock host."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -90,7 +89,8 @@ def test_the_stand_in_loads_nowhere_else_and_leaves_nothing(servable, tmp_path, 
         process = Path(f"/proc/{server.process.pid}")
         words = (process / "cmdline").read_text().split("\0")
         stand_in = words[words.index("--model") + 1].replace("/proc/self", str(process))
-        assert (os.stat(stand_in).st_nlink, os.stat(stand_in).st_blocks < 1000) == (0, True)
+        assert Path(stand_in).stat().st_nlink == 0
+        assert Path(stand_in).stat().st_blocks < 1000
         alone = run("-m", stand_in, program="llama-server", status=1)
         assert "stand-in-for-tierline-serve" in alone.stderr
     assert not any(tmp_path.iterdir())

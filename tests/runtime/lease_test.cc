@@ -1,4 +1,5 @@
 #include <future>
+#include <numeric>
 
 #include "io/manifest.h"
 #include "tests/runtime/host.h"
@@ -94,6 +95,37 @@ TEST(LeaseTest, OutlivesItsModelAndMayBeDroppedWhileLoading) {
   ASSERT_OK_AND_ASSIGN(const auto views, AllViews(lease.get()));
   EXPECT_EQ(views.size(), 8);
   ExpectFileBytes(views);
+}
+
+TEST(SlotsTest, EachExpertIsWhereTheHostWasToldToCopyIt) {
+  const Host host({{"ram", "1G"}});
+  constexpr int kSlots = 20;
+  api::Slots slots;
+  ASSERT_OK(ToStatus(api::Make(slots, tierline_slots_create, host.model(), kSlots).release()));
+  std::vector<std::pair<int, int32_t>> held(kSlots, {-1, -1});
+  Random random(3);
+  for (int call = 0; call < 500; ++call) {
+    const int layer = call % Tiny::kLayers;
+    std::vector<int32_t> ids(random.Below(kSlots + 1));
+    for (int32_t& id : ids) id = static_cast<int32_t>(random.Below(24));
+    std::vector<int32_t> places(ids.size());
+    std::vector<int32_t> absent(ids.size());
+    int64_t count = 0;
+    ASSERT_OK(ToStatus(tierline_slots_place(slots.get(), layer, ids.data(), std::ssize(ids),
+                                            places.data(), absent.data(), &count)));
+    for (const int32_t id : std::span(absent).first(count))
+      held.at(places[std::ranges::find(ids, id) - ids.begin()]) = {layer, id};
+    for (size_t i = 0; i < ids.size(); ++i) ASSERT_EQ(held.at(places[i]), std::pair(layer, ids[i]));
+  }
+  EXPECT_GT(host.Count(TIERLINE_EXPERT, TIERLINE_VRAM_HITS), 0);
+
+  std::vector<int32_t> too_many(kSlots + 1);
+  std::iota(too_many.begin(), too_many.end(), 0);
+  std::vector<int32_t> out(too_many.size());
+  int64_t count = 0;
+  EXPECT_THAT(ToStatus(tierline_slots_place(slots.get(), 0, too_many.data(), kSlots + 1, out.data(),
+                                            out.data(), &count)),
+              FailsWith("21 experts cannot be in 20 slots"));
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ absl::Status TakeHostOptions(const HostOptions& given, ScenarioArguments& scenar
                              HostSettings& host) {
   Usage& usage = scenario.usage;
   TIERLINE_ASSIGN(usage.context, given.Count("--ctx-size", usage.context, 1, kMostContext));
+  if (usage.kv_pin)
+    return BadArgument("kv cannot be pinned: llama.cpp keeps its own, beside its compute");
   if (usage.context == 0) return BadArgument("a server needs a context; give --ctx");
   TIERLINE_ASSIGN(const int64_t sequences,
                   given.Count("--parallel", usage.sequences, 1, kMostSequences));

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times one model on llama-server by itself and through `tierline serve`, each from a cold start."""
+"""Times one model on llama-server by itself and through `tierline serve`, from cold starts."""
 
 import argparse
 import contextlib

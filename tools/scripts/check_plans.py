@@ -33,8 +33,8 @@ def main() -> None:
             report(given.command, "bench", model, "--vram", 0)
             for ram in BUDGETS:
                 for threads in (1, 2):
-                    line = (model, "--ram", ram, "--vram", 0, "--threads", threads)
-                    line += ("--prompt", given.prompt)
+                    line = [model, "--ram", ram, "--vram", 0, "--threads", threads]
+                    line += ["--prompt", given.prompt]
                     plan = report(given.command, "plan", *line, "--ctx", 0)
                     real = report(given.command, "replay", *line, "--tokens", given.tokens)
                     row = f"{build:7} {ram:5} {threads:5}"
