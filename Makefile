@@ -6,7 +6,10 @@ export TIERLINE_TEST_DATA ?= $(abspath ../shared/data)
 export PATH := $(VENV)/bin:$(PATH)
 
 .PHONY: all host plugin chat demo test test-build lint benchmarks gpu-kit gpu-check clean
+# Only steps that leave a core idle run side by side.
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 all:
 	@tools/scripts/install_packages.sh build
@@ -31,10 +34,16 @@ chat: plugin $(VENV)/installed
 
 test: test-build lint
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	$(MAKE) -j 2 --output-sync=target --no-print-directory SIDE_BY_SIDE=1 emulated-tests python-tests
+
+emulated-tests:
 	tests/emulation/run_all.sh $(BUILD)
+
+python-tests:
 	TIERLINE_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(BUILD))/python pytest
 
-test-build: $(VENV)/installed host
+test-build: test-packages
+	$(MAKE) -j 2 --no-print-directory SIDE_BY_SIDE=1 $(VENV)/installed host
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON -DTIERLINE_PYTHON=ON \
 	  -DTIERLINE_BENCHMARKS=ON -DPython_EXECUTABLE=$(VENV)/bin/python \
 	  -DTIERLINE_LLAMA_BUILD=$(LLAMA_BUILD)
@@ -56,7 +65,7 @@ gpu-kit: test-packages
 gpu-check: gpu-kit
 	$(BUILD)/gpu-kit/gpu_check.py --folder $(BUILD)
 
-.PHONY: test-packages
+.PHONY: test-packages emulated-tests python-tests
 test-packages:
 	@tools/scripts/install_packages.sh test
 

@@ -70,7 +70,7 @@ absl::StatusOr<std::set<fs::path>> ListFiles(const Http& http, const Url& endpoi
 
 // A first shard, or a folder of safetensors.
 absl::StatusOr<fs::path> ChooseBuild(const std::set<fs::path>& files, const HubName& name) {
-  const fs::path folder = name.path.empty() ? "" : fs::path(name.path) / "";
+  fs::path folder = name.path.empty() ? "" : fs::path(name.path) / "";
   std::map<std::string, fs::path> builds;
   for (const fs::path& path : files) {
     if (!path.string().starts_with(folder.string())) continue;

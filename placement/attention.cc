@@ -93,7 +93,7 @@ Attention Attention::Of(const Manifest& manifest) {
       std::ranges::find(kArchitectures, manifest.metadata.architecture(), &Architecture::name);
   const int64_t layers =
       keys.At("block_count", 0, manifest.layer_count) - keys.At("nextn_predict_layers");
-  const Attention unknown{.layers = manifest.layer_count};
+  Attention unknown{.layers = manifest.layer_count};
   if (layers < 1 || layers > kMostLayers) return unknown;
 
   Attention attention{known != kArchitectures.end() ? Certainty::kKnown : Certainty::kAssumed};

@@ -16,8 +16,8 @@ Locality Locality::Generated(int experts, int top_k) {
   // Only the ratio matters much, and a large model would take long to generate.
   const double scale = std::min({1.0, 16.0 / top_k, 1024.0 / experts});
   const int chosen = std::max(static_cast<int>(std::lround(top_k * scale)), 1);
-  return Locality(GenerateTrace(2 * kLongestRun, 2,
-                                std::min(chosen * experts / top_k, int{UINT16_MAX}), chosen));
+  return Locality(
+      GenerateTrace(2 * kLongestRun, 2, std::min(chosen * experts / top_k, UINT16_MAX), chosen));
 }
 
 // A token adds to a run those of its experts whose last use came before the run.

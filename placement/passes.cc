@@ -164,7 +164,7 @@ ExpertWork Passes::LayerWork(int layer, const Batch& batch) const {
     const double weights = Real(weight.rows * weight.cols);
     work.weights += weights;
     work.bytes += BytesOf(id) / experts.count;
-    for (size_t side = 0; side < (on_gpu ? 2 : 1); ++side) {
+    for (size_t side = 0; side < (on_gpu ? 2U : 1U); ++side) {
       const KernelRate& own =
           Rate(side == 0 ? Tier::kRam : Tier::kVram, footprints_.kernel_names[KernelOf(id)]);
       KernelRate& sum = rates[side];

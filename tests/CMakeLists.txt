@@ -48,6 +48,20 @@ add_executable(
   tools/synth_test.cc)
 target_link_libraries(library_tests PRIVATE tierline_test_host tierline_gpu)
 
+# So that the linter has a command for it where CUDA is found.
+add_library(tierline_no_cuda OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/runtime/gpu/no_cuda.cc)
+target_link_libraries(tierline_no_cuda PRIVATE tierline_placement)
+
+# These headers are a third of the time that a test build takes.
+foreach(target tierline_io tierline_placement tierline_runtime tierline_commands library_tests)
+  target_precompile_headers(
+    ${target} PRIVATE <absl/container/flat_hash_map.h> <absl/status/statusor.h>
+    <absl/strings/str_format.h> <absl/synchronization/mutex.h> <algorithm> <filesystem> <map>)
+endforeach()
+target_precompile_headers(tierline_runtime PRIVATE <nlohmann/json.hpp>)
+target_precompile_headers(tierline_commands PRIVATE <nlohmann/json.hpp>)
+target_precompile_headers(library_tests PRIVATE <gmock/gmock.h>)
+
 set(discovery DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 gtest_discover_tests(kernel_tests ${discovery} TEST_FILTER "Conformance*"
                      PROPERTIES LABELS conformance TIMEOUT 300)

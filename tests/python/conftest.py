@@ -12,6 +12,8 @@ DATA = Path(os.environ.get("TIERLINE_TEST_DATA", ROOT.parent / "shared/data"))
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # A host that aborts would wait for a debugger.
 os.environ["GGML_NO_BACKTRACE"] = "1"
+# Threads that spin are slow beside other work.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 SMALL = ("--layers", 2, "--experts", 48, "--vocab", 1000, "--table-rows", 5000)
 
 

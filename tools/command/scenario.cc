@@ -79,7 +79,7 @@ class Builder {
       TIERLINE_ASSIGN(const DriveSpec drive, FindDrive(arguments_.drive));
       hardware.drive = drive.Rates();
     }
-    if (here_ && !(hardware.cpu.measured && (hardware.drive.measured || !arguments_.drive.empty())))
+    if (here_ && (!hardware.cpu.measured || (!hardware.drive.measured && arguments_.drive.empty())))
       Note(
           "Some of this machine's rates are guesses. 'tierline bench', run on the model's drive, "
           "measures them in 20 s.");

@@ -80,7 +80,7 @@ void OfferWeightsTo(ggml_backend_dev_t gpu) {
     const ggml_tensor* weight = node->src[0];
     const bool ours = weight != nullptr && weight->buffer != nullptr &&
                       weight->buffer->buft == &ThePlugin().buffer_type;
-    return !(ours && node->op == GGML_OP_GET_ROWS) &&
+    return (!ours || node->op != GGML_OP_GET_ROWS) &&
            ThePlugin().of_gpu.device.supports_op(own, node);
   };
 }

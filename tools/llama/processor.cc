@@ -42,7 +42,7 @@ void Processor::Forward(const ggml_cgraph& graph, int first, int end) {
   Launch(&part);
 }
 
-ggml_tensor* Processor::Tensor(Place place, ggml_type type, const Extents& sizes) {
+ggml_tensor* Processor::Tensor(Place place, ggml_type type, const Extents& sizes) const {
   ggml_tensor* tensor = ggml_new_tensor(context(), type, 4, sizes.data());
   tensor->data = place.data;
   tensor->buffer = place.buffer;
@@ -50,13 +50,13 @@ ggml_tensor* Processor::Tensor(Place place, ggml_type type, const Extents& sizes
 }
 
 ggml_tensor* Processor::Strided(Place place, ggml_type type, const Extents& sizes,
-                                std::span<const size_t, 4> strides) {
+                                std::span<const size_t, 4> strides) const {
   ggml_tensor* tensor = Tensor(place, type, sizes);
   std::ranges::copy(strides, tensor->nb);
   return tensor;
 }
 
-ggml_tensor* Processor::Alias(const ggml_tensor* tensor) {
+ggml_tensor* Processor::Alias(const ggml_tensor* tensor) const {
   return Strided(Place::Of(tensor), tensor->type, std::to_array(tensor->ne), tensor->nb);
 }
 

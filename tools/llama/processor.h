@@ -41,11 +41,11 @@ class Processor {
 
   // A graph of ours: make its nodes in context(), queue them, and run them.
   ggml_context* context() const { return context_.get(); }
-  ggml_tensor* Tensor(Place place, ggml_type type, const Extents& sizes);
+  ggml_tensor* Tensor(Place place, ggml_type type, const Extents& sizes) const;
   ggml_tensor* Strided(Place place, ggml_type type, const Extents& sizes,
-                       std::span<const size_t, 4> strides);
+                       std::span<const size_t, 4> strides) const;
   // The same memory, without the history.
-  ggml_tensor* Alias(const ggml_tensor* tensor);
+  ggml_tensor* Alias(const ggml_tensor* tensor) const;
   // `place` is where the result goes, unless the node writes into one of its sources.
   ggml_tensor* Queue(ggml_tensor* node, Place place = {});
   void Run();

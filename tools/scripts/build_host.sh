@@ -21,8 +21,15 @@ if [[ ! -d $source ]]; then
   mv "unpacked/$source" .
   rm -r fetcher unpacked "$source.tar.gz"
 fi
+# Only ggml and libllama are on a token's path. The rest builds a third faster at -O1.
+cat >lighter.cmake <<'END'
+foreach(target llama-common mtmd cpp-httplib server-context llama-server-impl)
+  cmake_language(EVAL CODE "cmake_language(DEFER CALL target_compile_options ${target} PRIVATE -O1)")
+endforeach()
+END
 # shellcheck disable=SC2086
 cmake -S "$source/vendor/llama.cpp" -B build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
   -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF -DLLAMA_OPENSSL=OFF \
-  -DLLAMA_USE_PREBUILT_UI=OFF -DGGML_CCACHE=OFF ${CMAKE_ARGS:-} >/dev/null
+  -DLLAMA_USE_PREBUILT_UI=OFF -DGGML_CCACHE=OFF \
+  -DCMAKE_PROJECT_llama.cpp_INCLUDE="$PWD/lighter.cmake" ${CMAKE_ARGS:-} >/dev/null
 cmake --build build -j "$(nproc)" --target llama-server
