@@ -115,3 +115,20 @@ def write_qwen4exp(path, *, fused=False):
     finish(writer)
     source.unlink()
     return path
+
+
+def add_mtp_layer(source, path):
+    """A copy of the fourth layer, with what joins it to the others."""
+    reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(path, "qwen4exp")
+    copy_keys(reader, writer, lambda key: not key.endswith(("block_count", "compress_ratios")))
+    writer.add_block_count(5)
+    writer.add_uint32("qwen4exp.nextn_predict_layers", 1)
+    writer.add_array("qwen4exp.attention.compress_ratios", [0, 0, 0, 4, 4])
+    for tensor in reader.tensors:
+        copy = tensor.name.replace("blk.3.", "blk.4.").replace("output_hc", "blk.4.nextn.hc_head")
+        for name in {tensor.name, copy}:
+            writer.add_tensor(name, tensor.data, raw_dtype=tensor.tensor_type)
+    for name, shape in (("eh_proj", (2560, 5120)), ("enorm", 2560), ("hnorm", 10240)):
+        writer.add_tensor(f"blk.4.nextn.{name}.weight", np.full(shape, 0.01, np.float32))
+    finish(writer)
+    return path

@@ -13,7 +13,7 @@ import pytest
 
 from conftest import BUILD, run
 from servers import PROMPT, least_ram, serve_plan, served, started, stats
-from small_gguf import write_moe
+from small_gguf import add_mtp_layer, write_moe, write_qwen4exp
 
 # Random weights would write bytes that are no text.
 LETTERS = {"logit_bias": [[letter, 100] for letter in range(ord("a"), ord("z"))]}
@@ -75,11 +75,15 @@ def test_statistics_grow_while_it_runs(model, tmp_path):
     assert "will not be replaced" in run("serve", model, "--stats", model, status=1).stderr
 
 
-def test_a_draft_passes_through_and_changes_no_text(model):
-    ask = {"prompt": PROMPT[:20], "n_predict": 16, "temperature": 0, **LETTERS}
+@pytest.mark.parametrize("kind", ["file", "mtp"])
+def test_a_draft_passes_through_and_changes_no_text(kind, model, tmp_path):
+    if kind == "mtp":
+        model = add_mtp_layer(write_qwen4exp(tmp_path / "plain.gguf"), tmp_path / "mtp.gguf")
+    ask = {"prompt": PROMPT[:20], "n_predict": 8, "temperature": 0, **LETTERS}
     with served(model, "--pin", "expert=nvme") as server:
         plain = server.post("/completion", **ask)
-    with served(model, "--pin", "expert=nvme", "--draft", model) as server:
+    draft = ("--draft", model if kind == "file" else "mtp")
+    with served(model, "--pin", "expert=nvme", *draft) as server:
         drafted = server.post("/completion", **ask)
     assert drafted["timings"]["draft_n"] > 0
     assert drafted["content"] == plain["content"]
