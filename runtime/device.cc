@@ -3,14 +3,23 @@
 #include <sys/mman.h>
 
 #include <cerrno>
+#include <thread>
+#include <vector>
 
 #include "io/file.h"
 #include "io/sizes.h"
 
 namespace tierline {
 
-void Arena::Touch() const {
-  for (int64_t offset = 0; offset < bytes_; offset += kPageBytes) data()[offset] = 0;
+void Arena::Touch(int threads) const {
+  const int64_t share = RoundUp(CeilDiv(bytes_, threads), 64 * kMiB);
+  const auto touch = [&](int64_t first) {
+    for (int64_t offset = first; offset < std::min(first + share, bytes_); offset += kPageBytes)
+      data()[offset] = 0;
+  };
+  std::vector<std::jthread> helpers;
+  for (int64_t first = share; first < bytes_; first += share) helpers.emplace_back(touch, first);
+  touch(0);
 }
 
 absl::StatusOr<Arena> RamDevice::Allocate(int64_t bytes) {

@@ -19,7 +19,7 @@ class Arena {
   uint8_t* data() const { return memory_.get(); }
   int64_t size() const { return bytes_; }
   // For RAM: takes its pages now, and not in the middle of a call.
-  void Touch() const;
+  void Touch(int threads = 1) const;
   // Keeps the whole block.
   Arena Slice(int64_t offset, int64_t bytes) const { return {{memory_, data() + offset}, bytes}; }
 

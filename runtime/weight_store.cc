@@ -16,7 +16,7 @@ absl::StatusOr<std::unique_ptr<WeightStore>> WeightStore::Load(const Manifest& m
   TIERLINE_ASSIGN(pools[2], device.Allocate(plan.row_cache_bytes));
   TIERLINE_ASSIGN(pools[3], device.Allocate(plan.table_cache.arena_bytes()));
   // Page faults would make the first prompt up to three times slower.
-  if (plan.CachesExperts(manifest)) pools[0].Touch();
+  if (plan.CachesExperts(manifest)) pools[0].Touch(plan.request.threads);
   std::unique_ptr<WeightStore> store(
       new WeightStore(manifest, plan, std::move(reader), std::move(pools)));
   TIERLINE_TRY(store->ReadResident(device));

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 BUILDS = {"mach2": 12, "gyro-s": 8, "gyro-m": 6}
-BUDGETS = ("900M", "2G", "4G", "12G")
 
 
 def report(command: Path, *arguments: object) -> Any:
@@ -21,6 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", type=Path, help="the tierline command")
     parser.add_argument("--folder", default=".", help="where the models go, up to 9 GB at a time")
+    parser.add_argument("--budgets", default="900M,2G,4G,12G")
     parser.add_argument("--tokens", type=int, default=240)
     parser.add_argument("--prompt", type=int, default=256)
     given = parser.parse_args()
@@ -30,8 +30,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=given.folder) as folder:
             model = Path(folder) / "model.gguf"
             report(given.command, "synth", build, "--layers", layers, "-o", model)
-            report(given.command, "bench", model, "--vram", 0)
-            for ram in BUDGETS:
+            for ram in given.budgets.split(","):
+                # A shared machine's rates drift within minutes.
+                report(given.command, "bench", model, "--vram", 0)
                 for threads in (1, 2):
                     line = [model, "--ram", ram, "--vram", 0, "--threads", threads]
                     line += ["--prompt", given.prompt]
