@@ -7,6 +7,7 @@ from safetensors.numpy import save_file
 
 import tierline
 from conftest import ROOT
+from small_gguf import finish
 
 RANDOM = np.random.default_rng(1)
 
@@ -19,10 +20,7 @@ def write_gguf(path, tensors):
     writer = gguf.GGUFWriter(path, "test")
     for name, (data, kind) in tensors.items():
         writer.add_tensor(name, data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return path
 
 

@@ -132,6 +132,14 @@ def test_names_from_a_file_cannot_drive_the_terminal(tmp_path):
         "synth mach3 -o m",
         "synth mach2 --table-rows 5 -o m",
         "synth mach2 --experts 4 --top-k 5 -o m",
+        "plan",
+        "plan mach2 --gpu abacus",
+        "plan mach2 --ctx many",
+        "plan mach2 --kv-type f7",
+        "plan mach2 --pin kv=tape",
+        "plan mach2 --draft-tokens 2",
+        "sim",
+        "sim mach2 --pool 0.5",
     ],
 )
 def test_wrong_usage_exits_with_2(line):

@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 
 import tierline
 from conftest import ROOT, SMALL, report, run
+from small_gguf import finish
 
 STORED = ROOT / "tests/data"
 DESKTOP = ("--gpu", "rtx4070", "--ram", "32G")
@@ -151,25 +152,5 @@ def test_a_thousand_shards_are_one_model(tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=1)
     for index in range(1000):
         writer.add_tensor(f"blk.{index // 4}.w{index % 4}.weight", np.zeros((2, 32), np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     assert report("plan", tmp_path / "m-00500-of-01000.gguf")["file_bytes"] == 1000 * 256
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "plan",
-        "plan mach2 --gpu abacus",
-        "plan mach2 --ctx many",
-        "plan mach2 --kv-type f7",
-        "plan mach2 --pin kv=tape",
-        "plan mach2 --draft-tokens 2",
-        "sim",
-        "sim mach2 --pool 0.5",
-    ],
-)
-def test_wrong_usage_exits_with_2(line):
-    assert run(*line.split(), status=2).stderr

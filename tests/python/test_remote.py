@@ -7,6 +7,7 @@ from safetensors.numpy import save_file
 
 from conftest import report, run
 from file_server import FileServer
+from small_gguf import finish
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +28,7 @@ def builds(tmp_path):
         writer.add_token_list([f"token {index}" for index in range(50_000)])
         for layer in range(6):
             writer.add_tensor(f"blk.{layer}.attn_q.weight", np.zeros((1024, 1024), dtype))
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
+        finish(writer)
     return tmp_path
 
 
