@@ -82,8 +82,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   model->routing_log = std::make_unique<RoutingLog>(*model->store, request.trace_tokens);
   TIERLINE_ASSIGN(model->kv, KvTier::Make(*model, device, options.kv_folder, options.io));
   if (!opened.gpus.empty()) {
-    TIERLINE_ASSIGN(model->gpus,
-                    GpuTier::Open(*model, std::move(opened.gpus), seams.on_vram_freed));
+    TIERLINE_ASSIGN(model->gpus, GpuTier::Open(*model, std::move(opened.gpus), seams));
   }
   model->store->ResetCounters();
   return model;

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "placement/expert_roles.h"
+#include "policies/split.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/gpu/vram_cache.h"
 #include "runtime/lookahead.h"
@@ -23,6 +24,7 @@ struct Seams {
   std::unique_ptr<Reader> reader;
   Device* device = nullptr;
   FreedRange on_vram_freed;
+  std::optional<SplitRates> split_rates;  // Held fixed, in place of measured ones.
 };
 
 class GpuTier;

@@ -19,6 +19,7 @@ ExpertWaves::ExpertWaves(Model& model, const Card& card, Mailbox& mailbox,
       pinned_(pinned),
       counters_(store_.counters()[WeightClass::kExpert]),
       rates_(rates),
+      learns_cpu_rate_(rates.cpu_weight == 0),
       cache_(card.cache, CountsOfExperts(model.manifest), counters_, std::move(on_freed)) {}
 
 absl::Status ExpertWaves::Begin(const Note& note) {
@@ -191,7 +192,7 @@ absl::Status ExpertWaves::RunOnCpu() {
   // An upload would have waited for the drive too.
   const double seconds =
       watch.seconds() - static_cast<double>(counters_.stall_nanoseconds - stalled_before) * 1e-9;
-  if (seconds > 0) rates_.LearnCpu(work, seconds);
+  if (learns_cpu_rate_ && seconds > 0) rates_.LearnCpu(work, seconds);
   counters_.cpu_runs += std::ssize(experts);
   return absl::OkStatus();
 }

@@ -58,6 +58,7 @@ class ExpertWaves {
   const PinnedRanges& pinned_;
   ClassCounters& counters_;
   SplitRates rates_;
+  bool learns_cpu_rate_;  // Unless it was given.
   VramCache cache_;
 
   // Of the current call.

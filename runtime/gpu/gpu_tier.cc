@@ -16,18 +16,18 @@ GpuTier::~GpuTier() { Drain().IgnoreError(); }
 
 absl::StatusOr<std::unique_ptr<GpuTier>> GpuTier::Open(Model& model,
                                                        std::vector<std::unique_ptr<Gpu>> gpus,
-                                                       const FreedRange& on_freed) {
+                                                       const Seams& seams) {
   TIERLINE_ASSIGN(Mailbox mailbox, Mailbox::Allocate(*gpus[0], model.plan));
   std::unique_ptr<GpuTier> tier(new GpuTier(model, std::move(mailbox)));
   for (int index = 0; index < std::ssize(gpus); ++index) {
     TIERLINE_ASSIGN(auto card, Card::Load(std::move(gpus[index]), index, *model.store));
     tier->cards_.push_back(std::move(card));
   }
-  TIERLINE_TRY(tier->Start(on_freed));
+  TIERLINE_TRY(tier->Start(seams));
   return tier;
 }
 
-absl::Status GpuTier::Start(const FreedRange& on_freed) {
+absl::Status GpuTier::Start(const Seams& seams) {
   Gpu& gpu = *first().gpu;
   TIERLINE_ASSIGN(host_, Lane::On(gpu));
   TIERLINE_ASSIGN(entered_, Signal::On(gpu));
@@ -40,9 +40,11 @@ absl::Status GpuTier::Start(const FreedRange& on_freed) {
   for (const auto& card : cards_) {
     TIERLINE_ASSIGN(const SplitRates rates, Measure(*card));
     if (card == cards_[0]) rates_ = rates;
-    steps_.AddWaves(card->cache.size() > 0 ? std::make_unique<ExpertWaves>(model_, *card, mailbox_,
-                                                                           pinned_, rates, on_freed)
-                                           : nullptr);
+    steps_.AddWaves(card->cache.size() > 0
+                        ? std::make_unique<ExpertWaves>(model_, *card, mailbox_, pinned_,
+                                                        seams.split_rates.value_or(rates),
+                                                        seams.on_vram_freed)
+                        : nullptr);
   }
   return absl::OkStatus();
 }

@@ -23,7 +23,7 @@ class GpuTier {
  public:
   static absl::StatusOr<std::unique_ptr<GpuTier>> Open(Model& model,
                                                        std::vector<std::unique_ptr<Gpu>> gpus,
-                                                       const FreedRange& on_freed);
+                                                       const Seams& seams);
   GpuTier(const GpuTier&) = delete;
   GpuTier& operator=(const GpuTier&) = delete;
   ~GpuTier();
@@ -56,7 +56,7 @@ class GpuTier {
   class Crossing;
 
   GpuTier(Model& model, Mailbox mailbox);
-  absl::Status Start(const FreedRange& on_freed);
+  absl::Status Start(const Seams& seams);
   absl::StatusOr<SplitRates> Measure(Card& card);
 
   // Runs `queue` in its turn, after what `stream` has queued, and recovers if a launch fails.

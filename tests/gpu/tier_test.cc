@@ -15,6 +15,10 @@ class GpuTierTest : public GpuTest {
   static int64_t Count(const Host& host, tierline_counter counter) {
     return host.Count(TIERLINE_EXPERT, counter);
   }
+  // An upload takes about as long as a run on the CPU, whatever this machine's clock says.
+  static Seams EvenRates() {
+    return {.split_rates = {{.upload_byte = 1e-10, .cpu_weight = 2e-11}}};
+  }
   static void ExpectNearCpu(const Host& host, double tolerance = 3e-2) {
     const Host cpu({{"ram", "1G"}, {"activations", "exact"}}, GpuModelPath());
     for (int seed = 0; seed < kCalls; ++seed) {
@@ -42,8 +46,16 @@ TEST_F(GpuTierTest, AModelThatFitsNeverLeavesVram) {
   }
 }
 
-TEST_F(GpuTierTest, BothProcessorsShareTheMisses) {
+TEST_F(GpuTierTest, AnySplitByMeasuredRatesGivesTheAnswer) {
   const StreamHost host({{"vram", "least+3"}, {"ram", "1G"}});
+  ExpectNearCpu(host);
+  EXPECT_GT(Count(host, TIERLINE_CPU_RUNS), 0) << "its rate is learnt on the first misses";
+}
+
+TEST_F(GpuTierTest, BothProcessorsShareTheMisses) {
+  const StreamHost host({{"vram", "least+3"}, {"ram", "1G"}}, GpuModelPath(), EvenRates());
+  const auto x = RandomFloats(Tiny::kWidth, random_);
+  for (int call = 0; call < 2; ++call) ASSERT_OK(host.Experts(0, x, {1, 2, 3, 4}).status());
   ExpectNearCpu(host);
   for (const tierline_counter counter : {TIERLINE_VRAM_HITS, TIERLINE_UPLOADS, TIERLINE_CPU_RUNS})
     EXPECT_GT(Count(host, counter), 0) << counter;
@@ -85,7 +97,7 @@ TEST_F(GpuTierTest, ReproducibleBitsDependOnNoBudgetAndNoInterface) {
 }
 
 TEST_F(GpuTierTest, ExpertsInVramNeedNoRamAndSurviveAPrompt) {
-  const StreamHost host({{"vram", "least+8"}, {"ram", "least"}});
+  const StreamHost host({{"vram", "least+8"}, {"ram", "least"}}, GpuModelPath(), EvenRates());
   const auto x = RandomFloats(40 * Tiny::kWidth, random_);
   // 12 of these take three times the RAM cache.
   const auto decode = [&] {
@@ -110,7 +122,7 @@ TEST_F(GpuTierTest, ExpertsInVramNeedNoRamAndSurviveAPrompt) {
 TEST_F(GpuTierTest, AGraphReplaysWithOtherIdsAndMisses) {
   const Host cpu({{"ram", "1G"}, {"activations", "exact"}}, GpuModelPath());
   for (const char* ram : {"least", "1G"}) {
-    const StreamHost host({{"vram", "least+3"}, {"ram", ram}});
+    const StreamHost host({{"vram", "least+3"}, {"ram", ram}}, GpuModelPath(), EvenRates());
     const auto x = RandomFloats(Tiny::kWidth, random_);
     std::vector<float> y(Tiny::kLayers * Tiny::kTopK * Tiny::kWidth + 160);
     const float* input = host.Put<float>(x);
