@@ -17,11 +17,13 @@ add_library(
   partial_file.cc
   read_queue.cc
   reader.cc
+  resumable_file.cc
   safetensors.cc
   safetensors_writer.cc
   sharded_table.cc
   sizes.cc
   status.cc
+  subset.cc
   thread_reader.cc
   timeline.cc
   trace.cc

@@ -27,6 +27,14 @@ bool WriteFully(int descriptor, int64_t offset, std::span<const uint8_t> bytes) 
   return true;
 }
 
+bool RenameDurably(int descriptor, const std::filesystem::path& from,
+                   const std::filesystem::path& to) {
+  if (fsync(descriptor) != 0 || rename(from.c_str(), to.c_str()) != 0) return false;
+  const int folder = open(FolderOf(to).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const absl::Cleanup closer = [folder] { close(folder); };
+  return folder < 0 || fsync(folder) == 0 || errno == EINVAL;
+}
+
 absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const std::filesystem::path& path,
                                                                mode_t mode,
                                                                int64_t most_cached_bytes) {
@@ -71,13 +79,9 @@ absl::Status AtomicFile::Commit(int64_t least_bytes) {
   const std::string self = absl::StrFormat("/proc/self/fd/%d", descriptor_);
   named_ = named_ || linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_path_.c_str(),
                             AT_SYMLINK_FOLLOW) == 0;
-  if (!named_ || fsync(descriptor_) != 0 || rename(temporary_path_.c_str(), path_.c_str()) != 0)
-    return Failure();
+  if (!named_ || !RenameDurably(descriptor_, temporary_path_, path_)) return Failure();
   named_ = false;
-  // The new name must outlast a power cut too.
-  const int folder = open(FolderOf(path_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const absl::Cleanup closer = [folder] { close(folder); };
-  return folder < 0 || fsync(folder) == 0 || errno == EINVAL ? absl::OkStatus() : Failure();
+  return absl::OkStatus();
 }
 
 absl::Status AtomicFile::Flush() {

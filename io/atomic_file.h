@@ -15,6 +15,10 @@ namespace tierline {
 // Writes all of `bytes`, or fails with errno set.
 bool WriteFully(int descriptor, int64_t offset, std::span<const uint8_t> bytes);
 
+// Syncs an open file, and gives it a name that outlasts a power cut; or fails with errno set.
+bool RenameDurably(int descriptor, const std::filesystem::path& from,
+                   const std::filesystem::path& to);
+
 class AtomicFile {
  public:
   static constexpr mode_t kShared = 0666;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
+#include <cmath>
 
 #include "kernels/random.h"
 
@@ -12,6 +12,8 @@ namespace tierline {
 namespace {
 
 constexpr int64_t kMaxWidth = 1 << 20;
+constexpr int64_t kMaxScales = 1 << 24;
+constexpr std::string_view kScalesSuffix = ".input_scales";
 constexpr std::string_view kTransform = "normalized-sylvester-walsh-hadamard";
 constexpr std::string_view kAxis = "input-last-dimension";
 
@@ -35,7 +37,7 @@ absl::Status CheckVariant(const Metadata& metadata) {
   };
   TIERLINE_TRY(expect("transform", {kTransform}));
   TIERLINE_TRY(expect("axis", {kAxis}));
-  return expect("sign_mode", {"explicit", "identity"});
+  return expect("sign_mode", {"explicit", "identity", kScaledSignMode});
 }
 
 // Where each width's signs start.
@@ -60,10 +62,33 @@ absl::StatusOr<absl::flat_hash_map<int64_t, int64_t>> SignOffsets(const Metadata
   return offsets;
 }
 
+// Appends a weight's own scales to `signs`, and returns where they start.
+absl::StatusOr<int64_t> ReadInputScales(const Container& container, const Weight& scales,
+                                        const Weight& user, std::vector<float>& signs) {
+  if (scales.codec->name != "F32" || scales.file_bytes != 4 * user.cols)
+    return BadFile("'%s' must be %d values of F32", Printable(scales.name), user.cols);
+  const int64_t start = std::ssize(signs);
+  if (start > kMaxScales) return BadFile("the file has more than %d input scales", kMaxScales);
+  signs.resize(start + user.cols);
+  const Extent& extent = scales.matrices[0].parts[0];
+  TIERLINE_TRY(container.files[extent.file]->Read(
+      extent.offset,
+      {reinterpret_cast<uint8_t*>(&signs[start]), static_cast<size_t>(4 * user.cols)}));
+  if (!std::all_of(signs.begin() + start, signs.end(),
+                   [](float scale) { return std::isnormal(scale); }))
+    return BadFile("'%s' holds a value that is zero or not finite", Printable(scales.name));
+  return start;
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<float>> ApplyDeclaredRotation(const Metadata& metadata,
-                                                         std::span<Weight> weights) {
+std::string InputScalesName(std::string_view weight) {
+  return std::string(weight).append(kScalesSuffix);
+}
+
+absl::StatusOr<std::vector<float>> ApplyDeclaredRotation(const Container& container,
+                                                         std::vector<Weight>& weights) {
+  const Metadata& metadata = container.metadata;
   const auto first_key = metadata.values.lower_bound(Key(""));
   if (first_key == metadata.values.end() || !first_key->first.starts_with(Key("")))
     return std::vector<float>();
@@ -96,30 +121,48 @@ absl::StatusOr<std::vector<float>> ApplyDeclaredRotation(const Metadata& metadat
   std::vector<float> signs =
       identity ? std::vector<float>(widest, 1) : std::vector<float>(values.begin(), values.end());
   TIERLINE_ASSIGN(const auto offsets, SignOffsets(metadata, block));
+  const bool scaled = metadata.String(Key("sign_mode")) == kScaledSignMode;
+  std::vector<int64_t> starts;
   for (Weight* weight : listed) {
     if (!identity && !offsets.contains(weight->cols)) {
       return BadFile("%s has no signs for '%s', whose rows are %d long", Key("sign_widths"),
                      Printable(weight->name), weight->cols);
     }
-    const float* own = signs.data() + (identity ? 0 : offsets.at(weight->cols));
-    weight->input_rotation = {Hadamard::kSymmetric, false, block,
-                              reinterpret_cast<const uint8_t*>(own)};
+    starts.push_back(identity ? 0 : offsets.at(weight->cols));
+    if (const auto own = by_name.find(InputScalesName(weight->name));
+        scaled && own != by_name.end()) {
+      TIERLINE_ASSIGN(starts.back(), ReadInputScales(container, *own->second, *weight, signs));
+    }
   }
+  for (size_t i = 0; i < listed.size(); ++i) {
+    listed[i]->input_rotation = {Hadamard::kSymmetric, false, block,
+                                 reinterpret_cast<const uint8_t*>(&signs[starts[i]])};
+  }
+  std::erase_if(weights, [&](const Weight& weight) {
+    return scaled && weight.name.ends_with(kScalesSuffix);
+  });
   return signs;
 }
 
-void DeclareBlockRotation(std::vector<std::string> weight_names, const std::vector<int64_t>& widths,
-                          Random& random, Metadata& metadata) {
-  std::vector<int64_t> signs(std::reduce(widths.begin(), widths.end()));
-  for (int64_t& sign : signs) sign = 1 - 2 * random.Below(2);
+std::map<int64_t, std::vector<float>> DeclareBlockRotation(std::vector<std::string> weight_names,
+                                                           const std::vector<int64_t>& widths,
+                                                           Random& random, Metadata& metadata,
+                                                           std::string_view sign_mode) {
+  std::map<int64_t, std::vector<float>> by_width;
+  std::vector<int64_t> signs;
+  for (const int64_t width : widths) {
+    for (int64_t i = 0; i < width; ++i)
+      by_width[width].push_back(static_cast<float>(signs.emplace_back(1 - 2 * random.Below(2))));
+  }
   metadata.values.insert({{Key("version"), Value::Integer(1)},
                           {Key("block_size"), Value::Integer(128)},
                           {Key("transform"), Value::String(kTransform)},
                           {Key("axis"), Value::String(kAxis)},
-                          {Key("sign_mode"), Value::String("explicit")},
+                          {Key("sign_mode"), Value::String(sign_mode)},
                           {Key("sign_widths"), Value::Integers(widths)},
                           {Key("sign_values"), Value::Integers(std::move(signs))},
                           {Key("weight_names"), Value::Strings(std::move(weight_names))}});
+  return by_width;
 }
 
 }  // namespace tierline

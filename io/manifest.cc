@@ -87,6 +87,8 @@ void NumberLayers(Manifest& manifest) {
 }
 
 absl::Status IndexWeights(Manifest& manifest) {
+  manifest.weight_by_name.clear();
+  manifest.expert_layers.clear();
   for (int index = 0; index < std::ssize(manifest.weights); ++index) {
     const Weight& weight = manifest.weights[index];
     if (!manifest.weight_by_name.emplace(weight.name, index).second) {
@@ -101,6 +103,9 @@ absl::Status IndexWeights(Manifest& manifest) {
     layer.count = weight.count();
     layer.weights.push_back(index);
   }
+  TIERLINE_ASSIGN(manifest.sharded_table, ShardedTable::Find(manifest.weights));
+  if (manifest.sharded_table)
+    manifest.weight_by_name.emplace(manifest.sharded_table->name, manifest.TableId());
   return absl::OkStatus();
 }
 
@@ -164,8 +169,7 @@ absl::Status Fill(Container& container, Manifest& manifest) {
   TIERLINE_TRY(CheckCodecVersions(container.metadata));
   TIERLINE_ASSIGN(manifest.weights, AssembleWeights(container));
   TIERLINE_TRY(AttachTables(container, manifest));
-  TIERLINE_ASSIGN(manifest.rotation_signs,
-                  ApplyDeclaredRotation(container.metadata, manifest.weights));
+  TIERLINE_ASSIGN(manifest.rotation_signs, ApplyDeclaredRotation(container, manifest.weights));
   manifest.tensor_count = std::ssize(container.tensors);
   manifest.files = std::move(container.files);
   manifest.metadata = std::move(container.metadata);
@@ -180,9 +184,6 @@ absl::Status Fill(Container& container, Manifest& manifest) {
     manifest.experts_used = static_cast<int>(used);
   }
   manifest.tied_head = manifest.FirstOf(WeightClass::kHead) < 0;
-  TIERLINE_ASSIGN(manifest.sharded_table, ShardedTable::Find(manifest.weights));
-  if (manifest.sharded_table)
-    manifest.weight_by_name.emplace(manifest.sharded_table->name, manifest.TableId());
   return ReadNGramHash(manifest);
 }
 
@@ -219,6 +220,14 @@ absl::StatusOr<Manifest> Manifest::FromContainer(Container container) {
   TIERLINE_TRY(Fill(container, manifest));
   if (manifest.weights.empty()) return BadFile("there are no weights in it");
   return manifest;
+}
+
+absl::Status Manifest::Restrict(const Subset& subset) {
+  TIERLINE_TRY(subset.Apply(weights));
+  TIERLINE_TRY(IndexWeights(*this));
+  for (const auto& [number, layer] : expert_layers)
+    experts_used = std::min(experts_used, layer.count);
+  return absl::OkStatus();
 }
 
 int Manifest::Find(std::string_view name) const {

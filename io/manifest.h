@@ -12,6 +12,7 @@
 #include "io/container.h"
 #include "io/ngram.h"
 #include "io/sharded_table.h"
+#include "io/subset.h"
 #include "io/weight.h"
 
 namespace tierline {
@@ -36,6 +37,8 @@ struct Manifest {
   static absl::StatusOr<Manifest> Open(const std::filesystem::path& path,
                                        const std::filesystem::path& table_path = {});
   static absl::StatusOr<Manifest> FromContainer(Container container);
+
+  absl::Status Restrict(const Subset& subset);
 
   // The index of a weight, or -1. A sharded table as a whole comes after the last weight.
   int Find(std::string_view name) const;

@@ -2,11 +2,18 @@
 
 #include <array>
 
+#include "io/json_file.h"
+
 namespace tierline {
 
 int ValueBytes(ValueType type) {
   constexpr std::array kBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
   return kBytes[static_cast<size_t>(type)];
+}
+
+std::string Value::ToJson() const {
+  const Json all = !strings.empty() ? Json(strings) : !reals.empty() ? Json(reals) : Json(integers);
+  return JsonText(is_array ? all : all.at(0));
 }
 
 const Value* Metadata::Find(std::string_view key) const {

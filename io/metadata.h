@@ -51,6 +51,8 @@ struct Value {
   static Value Strings(std::vector<std::string> values) {
     return {ValueType::kString, true, {}, {}, std::move(values)};
   }
+
+  std::string ToJson() const;
 };
 
 // The getters return nothing for a key that is absent or of another kind.

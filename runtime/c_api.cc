@@ -141,6 +141,18 @@ int32_t tierline_find_weight(const tierline_model* model, const char* name) {
   return model != nullptr && name != nullptr ? model->model->manifest.Find(name) : -1;
 }
 
+int64_t tierline_metadata(const tierline_model* model, const char* key, char* json,
+                          int64_t capacity) {
+  int64_t length = -1;
+  tierline_error_free(Call({{model}, {key}}, [&] {
+    if (const tierline::Value* value = model->model->manifest.metadata.Find(key))
+      length = std::snprintf(json, json != nullptr ? std::max<int64_t>(capacity, 0) : 0, "%s",
+                             value->ToJson().c_str());
+    return absl::OkStatus();
+  }));
+  return length;
+}
+
 const char* tierline_counter_name(int32_t counter) {
   constexpr std::array kNames = {
       "resident_bytes", "unpacked_bytes", "read_bytes",     "hits",      "misses",

@@ -44,6 +44,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
                                                    const Options& options, Seams seams) {
   auto model = std::make_unique<Model>();
   TIERLINE_ASSIGN(model->manifest, Manifest::Open(path, options.table_path));
+  TIERLINE_TRY(model->manifest.Restrict(options.subset));
   for (const auto& [number, layer] : model->manifest.expert_layers)
     model->roles.emplace(number, ExpertRoles::Of(model->manifest, number));
 

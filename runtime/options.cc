@@ -29,11 +29,10 @@ absl::Status Choose(std::string_view what, std::string_view typed, const Named<T
   return BadArgument("%s must be one of %s, not '%s'", what, names, Printable(typed));
 }
 
-template <class T>
-absl::Status SetSize(std::string_view key, std::string_view value, T& size) {
-  const auto bytes = ParseSize(value);
-  if (bytes.ok()) size = *bytes;
-  return WithContext(key, bytes.status());
+template <class T, class Field>
+absl::Status SetParsed(std::string_view key, const absl::StatusOr<T>& parsed, Field& field) {
+  if (parsed.ok()) field = *parsed;
+  return WithContext(key, parsed.status());
 }
 
 template <class T>
@@ -89,12 +88,12 @@ absl::Status SetIsa(std::string_view value, std::optional<Isa>& isa) {
 absl::Status Options::Set(std::string_view key, std::string_view value) {
   const Named<bool> switches = {{"yes", true},  {"no", false},  {"on", true},
                                 {"off", false}, {"true", true}, {"false", false}};
-  if (key == "ram") return SetSize(key, value, ram_bytes);
-  if (key == "host-ram") return SetSize(key, value, host_bytes);
-  if (key == "kv-ram") return SetSize(key, value, kv_ram_bytes);
+  if (key == "ram") return SetParsed(key, ParseSize(value), ram_bytes);
+  if (key == "host-ram") return SetParsed(key, ParseSize(value), host_bytes);
+  if (key == "kv-ram") return SetParsed(key, ParseSize(value), kv_ram_bytes);
   if (key == "vram") return WithContext(key, SetVram(value, vram_bytes));
-  if (key == "host-vram") return SetSize(key, value, host_vram_bytes);
-  if (key == "kv-vram") return SetSize(key, value, kv_vram_bytes);
+  if (key == "host-vram") return SetParsed(key, ParseSize(value), host_vram_bytes);
+  if (key == "kv-vram") return SetParsed(key, ParseSize(value), kv_vram_bytes);
   if (key == "reproducible") return Choose(key, value, switches, reproducible);
   if (key == "prediction") return Choose(key, value, switches, prediction);
   if (key == "threads") return SetCount(key, value, 1, kMaxThreads, threads);
@@ -132,12 +131,15 @@ absl::Status Options::Set(std::string_view key, std::string_view value) {
     *this = std::move(planned);
     return absl::OkStatus();
   }
+  if (key == "classes") return SetParsed(key, ParseClasses(value), subset.classes);
+  if (key == "layers") return SetParsed(key, Interval::Parse(value), subset.layers);
+  if (key == "experts") return SetParsed(key, Interval::Parse(value), subset.experts);
   if (key == "pin") return SetPin(value, pinned);
   if (key == "isa") return SetIsa(value, isa);
   return BadArgument(
       "unknown option '%s'; the options are ram, host-ram, vram, host-vram, kv-ram, kv-vram, "
       "kv-folder, reproducible, prediction, threads, activations, form, pin, table, io, isa, "
-      "plan, machine, prompt, record-tokens and timeline-events",
+      "classes, layers, experts, plan, machine, prompt, record-tokens and timeline-events",
       Printable(key));
 }
 

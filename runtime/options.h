@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/reader.h"
+#include "io/subset.h"
 #include "placement/machine.h"
 #include "placement/machine_file.h"
 #include "placement/plan.h"
@@ -41,6 +42,7 @@ struct Options {
   int64_t trace_tokens = 0;
   int64_t timeline_events = 0;
   std::string table_path;
+  Subset subset;
   IoMethod io = IoMethod::kAuto;
   std::optional<PlanFile> plan;
   std::optional<MachineFile> machine;

@@ -72,6 +72,9 @@ TIERLINE_API void tierline_options_free(tierline_options* options);
  * form           "auto", "packed" or "unpacked"                      auto
  * pin            "CLASS=vram", "CLASS=ram" or "CLASS=nvme"; may be repeated
  * table          a second file, to take the n-gram table from
+ * classes        the only ones to open, such as "expert,table"       all
+ * layers         likewise "0-23"; the table belongs to no layer      all
+ * experts        likewise "256-511", which are then numbered from 0  all
  * io             "auto", "io_uring" or "threads"                     auto
  * isa            "auto", "scalar", "avx2", "avx2-vnni", "avx512", "neon" or "neon-dot"
  *
@@ -170,6 +173,12 @@ TIERLINE_API const tierline_weight_info* tierline_describe_weight(const tierline
                                                                   int32_t weight);
 /* -1 if there is no such weight. */
 TIERLINE_API int32_t tierline_find_weight(const tierline_model* model, const char* name);
+
+/* A key of the file's metadata, under its GGUF name, as JSON. Returns the text's length, or -1 if
+ * there is no such key. Like snprintf, it writes at most `capacity` bytes, the last one a zero. The
+ * tokenizer's keys are not kept. */
+TIERLINE_API int64_t tierline_metadata(const tierline_model* model, const char* key, char* json,
+                                       int64_t capacity);
 
 typedef enum tierline_counter {
   TIERLINE_RESIDENT_BYTES, /* Read at open, and never evicted. */
