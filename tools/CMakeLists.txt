@@ -5,6 +5,8 @@ target_link_libraries(tierline_synth PUBLIC tierline_io)
 add_library(tierline_kernel_cases STATIC benchmarks/gpu_case.cc benchmarks/kernel_case.cc)
 target_link_libraries(tierline_kernel_cases PUBLIC tierline_runtime)
 
+add_subdirectory(pack)
+
 find_package(CLI11 REQUIRED)
 add_library(
   tierline_commands OBJECT
@@ -19,6 +21,7 @@ add_library(
   command/llama_flags.cc
   command/main.cc
   command/named_model.cc
+  command/pack.cc
   command/plan.cc
   command/plan_report.cc
   command/plan_text.cc
@@ -41,7 +44,7 @@ add_library(
   command/synth.cc
   command/terminal.cc
   command/this_machine.cc)
-target_link_libraries(tierline_commands PUBLIC tierline_kernel_cases tierline_remote tierline_synth
+target_link_libraries(tierline_commands PUBLIC tierline_kernel_cases tierline_pack tierline_remote tierline_synth
                       PRIVATE CLI11::CLI11)
 add_executable(tierline_command)
 target_link_libraries(tierline_command PRIVATE tierline_commands tierline_gpu)

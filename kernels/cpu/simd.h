@@ -31,6 +31,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr hn::ScalableTag<uint8_t> kU8;
 inline constexpr hn::ScalableTag<int8_t> kI8;
 inline constexpr hn::ScalableTag<uint16_t> kU16;
+inline constexpr hn::ScalableTag<int16_t> kI16;
 inline constexpr hn::ScalableTag<uint32_t> kU32;
 inline constexpr hn::ScalableTag<int32_t> kI32;
 inline constexpr hn::ScalableTag<float> kFloat;
@@ -211,6 +212,20 @@ struct Rows {
 
   TIERLINE_INLINE const uint8_t* At(int row) const { return first + row * stride; }
 };
+
+// Adds to each lane of `sum` the squares of its two 16-bit values.
+TIERLINE_INLINE Ints AddSquares(hn::Vec<decltype(kI16)> values, Ints sum) {
+#if TIERLINE_AVX512
+  return {_mm512_dpwssd_epi32(sum.raw, values.raw, values.raw)};
+#elif TIERLINE_VNNI
+  return {_mm256_dpwssd_avx_epi32(sum.raw, values.raw, values.raw)};
+#elif HWY_ARCH_X86
+  return sum + Ints{_mm256_madd_epi16(values.raw, values.raw)};
+#else
+  const int16x4_t low = vget_low_s16(values.raw);
+  return sum + Ints(vpaddq_s32(vmull_s16(low, low), vmull_high_s16(values.raw, values.raw)));
+#endif
+}
 
 // As a code range: any int8_t. Other ranges are 0 .. kMaxCode.
 inline constexpr int kSignedCodes = -1;

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "kernels/gyro_encoder/encoder.h"
 #include "kernels/vector_ops.h"
 #include "tools/benchmarks/kernel_case.h"
 
@@ -67,6 +68,17 @@ void GgmlQ4K(benchmark::State& state) {
 }
 BENCHMARK(GgmlQ4K);
 
+void EncodeBlocks(benchmark::State& state, const Codec* type, Isa isa) {
+  constexpr int64_t kBlocks = 64;
+  Random random(1);
+  std::vector<float> values(128 * kBlocks);
+  for (float& value : values) value = random.Bell();
+  std::vector<uint8_t> blocks(kBlocks * type->block_bytes);
+  const auto encoder = std::make_unique<GyroEncoder>(*type, isa);
+  while (state.KeepRunningBatch(kBlocks))
+    benchmark::DoNotOptimize(encoder->Encode(values.data(), std::ssize(values), blocks.data()));
+}
+
 [[maybe_unused]] const bool kRegistered = [] {
   for (const KernelCase& subject : KernelCases(BestIsa(), false)) {
     const auto run = [subject](benchmark::State& state) {
@@ -82,6 +94,14 @@ BENCHMARK(GgmlQ4K);
         ->Arg(8)
         ->Arg(64)
         ->MinTime(0.2);
+  }
+  for (const Codec* type : AllCodecs()) {
+    for (const Isa isa : kAllIsas) {
+      if (!IsGyro(*type) || isa == Isa::kScalar || !CpuSupports(isa)) continue;
+      const std::string name = absl::StrFormat("Encode/%s/%s", type->name, IsaName(isa));
+      // NOLINTNEXTLINE(readability-redundant-string-cstr): likewise.
+      benchmark::RegisterBenchmark(name.c_str(), EncodeBlocks, type, isa)->MinTime(0.2);
+    }
   }
   return true;
 }();

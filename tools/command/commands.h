@@ -9,6 +9,7 @@
 #include "placement/trace_sim.h"
 #include "placement/usage.h"
 #include "tierline/tierline.hpp"
+#include "tools/pack/recipe.h"
 #include "tools/synth/flash_next.h"
 
 namespace tierline {
@@ -28,6 +29,8 @@ struct SynthArguments {
   std::string output;
 };
 absl::Status Synth(SynthArguments arguments, bool json);
+
+absl::Status Pack(const PackSettings& settings, bool json);
 
 struct ReplayArguments {
   std::string model;

@@ -313,6 +313,63 @@ void Describe(CLI::App& app, SimArguments& arguments) {
   });
 }
 
+// "TYPE" for the experts and the spine, or "CLASS=TYPE". A class's own choice wins in any order.
+void SetPackTypes(std::vector<std::string> choices, PerClass<const Codec*>& types) {
+  std::ranges::stable_partition(
+      choices, [](const std::string& text) { return !absl::StrContains(text, '='); });
+  for (const std::string& choice : choices) {
+    const size_t equals = choice.find('=');
+    const auto classes =
+        ParseClasses(equals == std::string::npos ? "expert,spine" : choice.substr(0, equals));
+    if (!classes.ok()) throw CLI::ValidationError(std::string(classes.status().message()));
+    const std::string name =
+        absl::AsciiStrToUpper(absl::StripAsciiWhitespace(choice.substr(equals + 1)));
+    const Codec* type = nullptr;
+    std::string known;
+    for (const Codec* each : PackableTypes()) {
+      if (each->name == name) type = each;
+      known.append(each->name).append(", ");
+    }
+    if (type == nullptr && name != "KEEP")
+      throw CLI::ValidationError("a type is one of " + known + "or keep, not '" + Printable(name) +
+                                 "'");
+    for (const WeightClass kind : kAllClasses) {
+      if ((*classes)[kind]) types[kind] = type;
+    }
+  }
+  if (types[WeightClass::kSmall] != nullptr)
+    throw CLI::ValidationError("the class small has no matrices to pack");
+}
+
+void Describe(CLI::App& app, PackSettings& settings) {
+  app.add_option("source", settings.source, kModelHelp)->required();
+  app.add_option("-o,--output", settings.output, "The GGUF file to write")->required();
+  app.add_option_function<std::vector<std::string>>(
+         "--type", [&settings](const auto& choices) { SetPackTypes(choices, settings.types); },
+         "A Gyro type or Q4G128 for the experts and the spine, or CLASS=TYPE, or CLASS=keep; may "
+         "be repeated")
+      ->required()
+      ->allow_extra_args(false);
+  auto* calibration = app.add_option(
+      "--calibration", settings.calibration,
+      "Scale the columns by the sizes of their inputs; only Tierline reads the result");
+  AddShare(app, "--alpha", settings.alpha, "How strongly (default 0.25)")->needs(calibration);
+  app.add_option_function<std::string>(
+         "--ram",
+         [&settings](const std::string& text) {
+           const auto bytes = ParseSize(text);
+           if (!bytes.ok())
+             throw CLI::ValidationError("ram", std::string(bytes.status().message()));
+           settings.ram_bytes = *bytes;
+         },
+         "Budget for this whole process (default: 4/5 of what is free)")
+      ->type_name("SIZE");
+  AddCount(app, "--threads", settings.threads, 1, 1024,
+           "Threads that encode (default: the fast cores)");
+  AddCount(app, "--seed", settings.seed, 0, INT64_MAX, "Seed of the rotation's signs");
+  app.footer("After an interruption, the same command goes on from where it stopped.");
+}
+
 void Describe(CLI::App& app, BenchArguments& arguments) {
   app.add_option("model", arguments.model, "Also time cold reads of this model's experts");
   app.add_option("--only", arguments.only, "Only kernels whose name holds this text");
@@ -349,6 +406,7 @@ int Main(int argc, char** argv) {
   const auto serve =
       add("serve", "Start llama.cpp's server with the plug-in, under the budgets", Serve);
   add("synth", "Write a model with true shapes and seeded random weights", Synth);
+  add("pack", "Encode a checkpoint's matrices as a Gyro type or Q4G128", Pack);
   add("replay", "Run every weight operation of each token under a budget; no attention, no text",
       Replay);
   add("sim", "Play a workload with no weights, sweep budgets, or count a policy's misses", Sim);
