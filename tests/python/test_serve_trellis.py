@@ -1,4 +1,4 @@
-"""Mach-2 and Gyro files against the same models in F32, on the stock host."""
+"""Mach-2 and Gyro files against the same models in F32, on the stock host and in transformers."""
 
 import subprocess
 from pathlib import Path
@@ -6,10 +6,11 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+import torch
 
 import tierline
 from conftest import BUILD, run
-from servers import least_ram, served, stock_host
+from servers import PROMPT, least_ram, served, stock_host
 from small_gguf import copy_keys, finish
 
 SIZES = ("--layers", 4, "--experts", 4, "--top-k", 2, "--vocab", 300, "--table-rows", 5000)
@@ -59,6 +60,13 @@ def error(got, expected):
     return np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)
 
 
+def logits_in_transformers(path):
+    model = tierline.from_pretrained(path, activations="exact")
+    with model.tierline:
+        logits = model(torch.tensor([PROMPT[: max(LENGTHS)]])).logits
+    return logits[0, [length - 1 for length in LENGTHS]].numpy()
+
+
 @pytest.mark.parametrize("build", ["mach2", "gyro-s"])
 def test_logits_are_those_of_the_model_in_f32(build, tmp_path):
     model, like, decoded = (tmp_path / f"{name}.gguf" for name in ("model", "like", "decoded"))
@@ -67,7 +75,10 @@ def test_logits_are_those_of_the_model_in_f32(build, tmp_path):
     write_in_f32(model, like, decoded)
     with stock_host(decoded) as host:
         expected = host.logits(LENGTHS)
+    in_f32 = logits_in_transformers(decoded)
     decoded.unlink()
+    assert np.median(error(in_f32, expected)) < 0.02
+    assert error(logits_in_transformers(model), in_f32).max() < 1e-4
 
     with served(model, "--activations", "exact") as server:
         exact = error(server.logits(LENGTHS), expected)

@@ -108,7 +108,11 @@ absl::StatusOr<PackRun> WritePacked(const Recipe& recipe, const PackSettings& se
           },
           tbb::simple_partitioner());
     });
-    for (const absl::Status& result : results) TIERLINE_TRY(result);
+    for (const absl::Status& result : results) {
+      // No later run could get past weights that cannot be encoded.
+      if (absl::IsInvalidArgument(result)) remove(ResumableFile::PartialPath(settings.output));
+      TIERLINE_TRY(result);
+    }
     TIERLINE_TRY(output->Save(first + std::ssize(results)));
     progress(output->progress(), pieces.count());
   }

@@ -71,7 +71,7 @@ absl::Status PieceEncoder::Run(const Encoding& encoding, int64_t piece) {
   for (int64_t row = 0; row < rows && !encoding.factors.empty(); ++row)
     RotateScalar(rotation, Side::kInput, &values[row * cols], cols, &values[row * cols]);
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-    return BadFile("'%s' holds a value that is not finite", Printable(encoding.source->name));
+    return BadArgument("'%s' holds a value that is not finite", Printable(encoding.source->name));
 
   const Codec& type = *encoding.type;
   if (!IsGyro(type)) {
@@ -80,7 +80,7 @@ absl::Status PieceEncoder::Run(const Encoding& encoding, int64_t piece) {
     if (std::exchange(gyro_type_, &type) != &type)
       gyro_ = std::make_unique<GyroEncoder>(type, BestIsa());
     if (!gyro_->Encode(values.data(), std::ssize(values), bytes_.data()))
-      return Unsupported("'%s' has weights too large for %s", Printable(encoding.source->name),
+      return BadArgument("'%s' has weights too large for %s", Printable(encoding.source->name),
                          type.name);
   }
   const std::array<const void*, 2> parts = {bytes_.data(), row_.data()};
