@@ -16,9 +16,10 @@ from safetensors.numpy import save_file
 
 import tierline
 from checkpoints import tokens_with_an_end, write_checkpoint
-from conftest import BUILD, DATA, report, run
+from conftest import BUILD, DATA, ROOT, report, run
 from embedding_index import report as recall_report
 from small_gguf import write_moe
+from tierline.calibration import InputSketch
 from tierline.hf import calibrate
 
 BITS = {
@@ -147,6 +148,32 @@ def test_calibration_helps_and_is_declared_so_that_other_readers_refuse(tmp_path
     (tmp_path / "nan.gguf").write_bytes(data[:-4] + struct.pack("f", np.nan))
     assert "does not implement" in run("inspect", tmp_path / "other.gguf", status=1).stderr
     assert "not finite" in run("inspect", tmp_path / "nan.gguf", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["TQK6", "Q4G128"])
+def test_errors_are_steered_away_from_strong_inputs_in_a_file_that_any_reader_takes(name, tmp_path):
+    values, strong = normal(64, 768), normal(8, 768, seed=2)
+    samples, x = np.split(normal(700, 8, seed=3) @ strong + normal(700, 768, seed=4), [600])
+    sketch = InputSketch(768)
+    sketch.add(samples)
+    save_file(sketch.tensors("m.weight"), tmp_path / "sketch")
+    tierline.pack(
+        source_of(tmp_path, m=values),
+        tmp_path / "m.gguf",
+        name,
+        calibration=tmp_path / "sketch",
+        alpha=0,
+    )
+    with tierline.Model(tmp_path / "m.gguf") as model:
+        assert model.metadata("prism.hadamard.sign_mode") == "explicit"
+        steered = error(model.matmul("m.weight", x), x @ values.T)
+    assert steered < 0.7 * error(tierline.pack_matrix(values, name).matmul(x), x @ values.T)
+
+
+def test_a_file_of_the_first_release_gives_the_same_products():
+    with tierline.Model(ROOT / "tests/data/packed-v1.gguf", activations="exact") as model:
+        products = model.matmuls(["spine.weight", "lm_head.weight"], np.cos(np.arange(256)))
+    np.testing.assert_allclose(products, [[9.564117, -0.120124], [10.795522, 1.032687]], atol=1e-4)
 
 
 def test_a_gguf_keeps_its_tokenizer_and_what_cannot_be_packed(tmp_path):

@@ -350,10 +350,12 @@ void Describe(CLI::App& app, PackSettings& settings) {
          "be repeated")
       ->required()
       ->allow_extra_args(false);
-  auto* calibration = app.add_option(
-      "--calibration", settings.calibration,
-      "Scale the columns by the sizes of their inputs; only Tierline reads the result");
-  AddShare(app, "--alpha", settings.alpha, "How strongly (default 0.25)")->needs(calibration);
+  auto* calibration =
+      app.add_option("--calibration", settings.calibration,
+                     "Fit the codes to sample inputs, from tierline.hf.calibrate or llama-imatrix");
+  AddShare(app, "--alpha", settings.alpha,
+           "How strongly it scales the columns (default 0.25); other readers need 0")
+      ->needs(calibration);
   app.add_option_function<std::string>(
          "--ram",
          [&settings](const std::string& text) {

@@ -17,7 +17,7 @@ Json Summary(const Recipe& recipe) {
     const int64_t count = encoding.source->count();
     entry["type"] = encoding.type->name;
     add("matrices", count);
-    add("calibrated", encoding.scales_tensor >= 0 ? count : 0);
+    add("calibrated", encoding.calibrated ? count : 0);
     add("weights", count * encoding.shape.rows * encoding.shape.cols);
     add("bytes", encoding.scales_tensor >= 0 ? 4 * encoding.shape.cols : 0);
     for (int part = 0; part < encoding.type->part_count(); ++part)

@@ -1,4 +1,4 @@
-"""A server with its own kernels takes only the experts and the table, in a type Tierline cannot decode.
+"""A server with its own kernels takes only the experts and the table, in any type.
 
 This is the shape of a vLLM or SGLang layer: a fused kernel wants each projection as one tensor of
 equal slots, and a map from the chosen ids to those slots.
@@ -79,7 +79,7 @@ def main() -> None:
             print(f"token {token}: {len(rows)} table rows; the output's norm is {y.norm():.3f}")
         counts = model.counts()["expert"]
         print(
-            f"With random routing, {counts.vram_hits} experts were in a slot and {counts.uploads} were copied."
+            f"Random routing: {counts.vram_hits} experts were in a slot, {counts.uploads} copied."
         )
 
 

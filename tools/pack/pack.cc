@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "io/fingerprint.h"
+#include "io/sizes.h"
 #include "placement/machine.h"
 #include "tools/pack/piece_encoder.h"
 
@@ -49,8 +50,12 @@ absl::StatusOr<uint64_t> JobOf(const Recipe& recipe) {
   add(recipe.layout.header);
   for (const Encoding& encoding : recipe.encodings) add(encoding.factors);
   // The fingerprint only samples the weights.
-  for (const auto& file : recipe.source.files)
-    add(std::array{std::filesystem::last_write_time(file->path()).time_since_epoch().count()});
+  const auto add_times = [&](const Files& files) {
+    for (const auto& file : files)
+      add(std::array{std::filesystem::last_write_time(file->path()).time_since_epoch().count()});
+  };
+  add_times(recipe.source.files);
+  if (recipe.calibration) add_times(recipe.calibration->files());
   return hash;
 }
 
@@ -59,30 +64,29 @@ struct Allowance {
   int64_t pieces_between_saves;
 };
 
-absl::StatusOr<Allowance> AllowanceFor(const PackSettings& settings) {
+absl::StatusOr<Allowance> AllowanceFor(const PackSettings& settings, int64_t encoder_bytes) {
   const Machine machine = Machine::Detect();
   const int64_t budget = settings.ram_bytes.value_or(machine.DefaultRamBudget());
   // The program, the recipe and all that made it, and room for its code to be paged in.
   const int64_t held =
       RoundUp(kKiB * ReadNumber("/proc/self/status", "VmHWM:").value_or(0), kMiB) + 4 * kMiB;
-  const int64_t each = PieceEncoder::kMostBytes + kCachedPieceBytes;
+  const int64_t each = encoder_bytes + kCachedPieceBytes;
   if (budget < held + each) {
     return OverBudget("a RAM budget of %s cannot work; the smallest that can is %s",
                       FormatSize(budget), FormatSize(RoundUp(held + each, kMiB) + 2 * kMiB));
   }
   const int64_t threads =
       std::min<int64_t>(settings.threads.value_or(machine.cores), (budget - held) / each);
-  return Allowance{
-      static_cast<int>(threads),
-      std::min(threads * kMostPiecesEach,
-               (budget - held - threads * PieceEncoder::kMostBytes) / kCachedPieceBytes)};
+  return Allowance{static_cast<int>(threads),
+                   std::min(threads * kMostPiecesEach,
+                            (budget - held - threads * encoder_bytes) / kCachedPieceBytes)};
 }
 
 }  // namespace
 
 absl::StatusOr<PackRun> WritePacked(const Recipe& recipe, const PackSettings& settings,
                                     absl::FunctionRef<void(int64_t done, int64_t total)> progress) {
-  TIERLINE_ASSIGN(const Allowance allowed, AllowanceFor(settings));
+  TIERLINE_ASSIGN(const Allowance allowed, AllowanceFor(settings, PieceEncoder::MostBytes(recipe)));
   TIERLINE_ASSIGN(const uint64_t job, JobOf(recipe));
   TIERLINE_ASSIGN(const auto output,
                   ResumableFile::Open(settings.output, recipe.layout.file_bytes, job));

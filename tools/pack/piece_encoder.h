@@ -2,7 +2,6 @@
 #pragma once
 
 #include "io/resumable_file.h"
-#include "io/sizes.h"
 #include "kernels/gyro_encoder/encoder.h"
 #include "tools/pack/recipe.h"
 
@@ -11,7 +10,7 @@ namespace tierline {
 class PieceEncoder {
  public:
   // Its encoder and buffers, and the stack and heap of its thread.
-  static constexpr int64_t kMostBytes = 8 * kMiB;
+  static int64_t MostBytes(const Recipe& recipe);
 
   PieceEncoder(const Recipe& recipe, const ResumableFile& output)
       : recipe_(recipe), output_(output) {}
@@ -21,19 +20,34 @@ class PieceEncoder {
   absl::Status Run(const Copy& copy, int64_t piece);
 
  private:
+  // A type's parts, for a piece. The second is Q4G128's scales.
+  struct Parts {
+    uint8_t* operator[](int part) {
+      return part == 0 ? codes.data() : reinterpret_cast<uint8_t*>(scales.data());
+    }
+
+    std::vector<uint8_t> codes = std::vector<uint8_t>(kPieceWeights / 2);
+    std::vector<float> scales = std::vector<float>(kPieceWeights / 128);
+  };
+
+  absl::Status TurnTo(const Encoding& encoding);
   // Reads rows as the source has them into `bytes_`.
-  absl::StatusOr<Matrix> ReadSourceRows(const Weight& weight, int index, int64_t begin,
-                                        int64_t end);
-  absl::Status Decode(const Encoding& encoding, int index, int64_t begin, int64_t rows);
+  absl::StatusOr<Matrix> ReadSourceRows(int index, int64_t begin, int64_t end);
+  absl::Status Decode(int index, int64_t begin, int64_t rows);
+  absl::Status Encode(std::span<const float> values, Parts& parts);
+  absl::Status EncodeWithFeedback(int64_t rows);
   absl::Status Write(int tensor, int64_t offset, const void* bytes, int64_t count) const;
 
   const Recipe& recipe_;
   const ResumableFile& output_;
+  const Encoding* encoding_ = nullptr;
+  std::unique_ptr<GyroEncoder> gyro_;
+  std::optional<ErrorFeedback> feedback_;
   std::vector<uint8_t> bytes_ = std::vector<uint8_t>(kPieceBytes);
   std::vector<float> values_ = std::vector<float>(kPieceWeights);
-  std::vector<float> row_ = std::vector<float>(kPieceWeights);
-  const Codec* gyro_type_ = nullptr;
-  std::unique_ptr<GyroEncoder> gyro_;
+  std::vector<float> spare_ = std::vector<float>(kPieceWeights);
+  Parts parts_;
+  Parts column_;  // One block of each row.
 };
 
 }  // namespace tierline

@@ -11,7 +11,6 @@
 #include "kernels/gyro_encoder/encoder.h"
 #include "kernels/q4g128/codec.h"
 #include "kernels/random.h"
-#include "tools/pack/calibration.h"
 
 namespace tierline {
 namespace {
@@ -110,6 +109,7 @@ void AddTensors(Encoding& encoding, std::vector<Tensor>& tensors) {
 absl::Status AddRotations(const PackSettings& settings, Recipe& recipe, Metadata& metadata,
                           std::vector<Tensor>& tensors) {
   const bool calibrated = !settings.calibration.empty();
+  const bool scaled = calibrated && settings.alpha > 0;
   std::vector<Encoding*> rotated;
   std::vector<std::string> names;
   std::set<int64_t> widths;
@@ -122,21 +122,21 @@ absl::Status AddRotations(const PackSettings& settings, Recipe& recipe, Metadata
   if (rotated.empty()) return absl::OkStatus();
   Random random(settings.seed);
   const auto signs = DeclareBlockRotation(std::move(names), {widths.begin(), widths.end()}, random,
-                                          metadata, calibrated ? kScaledSignMode : "explicit");
+                                          metadata, scaled ? kScaledSignMode : "explicit");
   for (Encoding* encoding : rotated) encoding->factors = signs.at(encoding->shape.cols);
   if (!calibrated) return absl::OkStatus();
 
-  TIERLINE_ASSIGN(const Calibration calibration, Calibration::Open(settings.calibration));
-  const size_t without_scales = tensors.size();
+  TIERLINE_ASSIGN(recipe.calibration, Calibration::Open(settings.calibration));
   for (Encoding* encoding : rotated) {
-    TIERLINE_ASSIGN(const bool known,
-                    calibration.Scale(encoding->source->name, settings.alpha, encoding->factors));
-    if (!known) continue;
+    TIERLINE_ASSIGN(
+        encoding->calibrated,
+        recipe.calibration->Scale(encoding->source->name, settings.alpha, encoding->factors));
+    if (!encoding->calibrated || !scaled) continue;
     encoding->scales_tensor = static_cast<int>(tensors.size());
     tensors.push_back(
         {InputScalesName(PackedName(*encoding)), FindCodec("F32"), {encoding->shape.cols}});
   }
-  return tensors.size() > without_scales
+  return std::ranges::any_of(rotated, &Encoding::calibrated)
              ? absl::OkStatus()
              : BadFile("%s names none of the matrices to pack; is it for another model?",
                        settings.calibration.string());

@@ -6,6 +6,7 @@
 
 #include "io/gguf_writer.h"
 #include "io/manifest.h"
+#include "tools/pack/calibration.h"
 
 namespace tierline {
 
@@ -38,7 +39,8 @@ struct Encoding {
   bool transposed;             // The source has a row for each input.
   std::vector<float> factors;  // Of the columns, before they are rotated. Empty if they are not.
   int first_tensor = 0;        // In the layout, followed by the type's other parts.
-  int scales_tensor = -1;      // Only if it is calibrated.
+  bool calibrated = false;
+  int scales_tensor = -1;
 };
 
 struct Copy {
@@ -56,6 +58,7 @@ struct Recipe {
   static absl::StatusOr<Recipe> For(const PackSettings& settings);
 
   Manifest source;
+  std::optional<Calibration> calibration;
   GgufLayout layout;
   std::vector<Encoding> encodings;
   std::vector<Copy> copies;

@@ -107,9 +107,7 @@ def time_q4g128(folder: Path, args: argparse.Namespace) -> None:
     print(
         f"{len(matrices)} matrices in {done['classes']['spine']['bytes']} bytes; all unpack exactly"
     )
-    print(
-        f"Tierline {ours:.1f} us; NumPy's unpacking {unpack:.1f} ({unpack / ours:.1f} times); its widening of F16 {widen:.1f}"
-    )
+    print(f"Tierline {ours:.1f} us; NumPy {unpack:.1f} us, or {widen:.1f} us to widen F16")
 
 
 def drop_from_page_cache(*folders: Path) -> None:
@@ -141,9 +139,8 @@ def time_offload(folder: Path, args: argparse.Namespace) -> None:
     with served.tierline as store:
         ours = decode_rate(served, prompt, 192, lambda: None)
         counts = store.counts()["expert"]
-    print(
-        f"Tierline: {ours:.2f} tok/s; {counts.misses / (counts.hits + counts.misses):.1%} of experts missed"
-    )
+    missed = counts.misses / (counts.hits + counts.misses)
+    print(f"Tierline: {ours:.2f} tok/s; {missed:.1%} of experts missed")
     plain = transformers.AutoModelForCausalLM.from_pretrained(
         source, device_map="auto", max_memory={"cpu": store.info.ram_budget}, offload_folder=folder
     )

@@ -1,6 +1,6 @@
 """Perplexity and KL divergence of a trained model, packed as each type and run through Tierline.
 
-    python measure_quality.py openai-community/gpt2 --calibrate-on valid.txt --test-on test.txt -o DIR
+    python measure_quality.py MODEL --calibrate-on valid.txt --test-on test.txt -o DIR
 
 Packed files stay in DIR, and a later run uses them again.
 """

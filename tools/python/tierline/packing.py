@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 
 from tierline._arrays import Array, Floats, as_floats
 from tierline._native import Error
+from tierline.calibration import InputSketch
 from tierline.command import PROGRAM
 from tierline.model import Model, Option
 
@@ -95,9 +96,10 @@ def pack_matrix(
             samples = as_floats(inputs)
             if samples.shape[-1] != cols:
                 raise ValueError(f"the matrix takes {cols} inputs, not {samples.shape[-1]}")
-            sums = np.square(_in_whole_blocks(samples.reshape(-1, cols))).sum(axis=0)
+            sketch = InputSketch(padded.shape[1])
+            sketch.add(_in_whole_blocks(samples))
             calibration = folder / "calibration.safetensors"
-            save_file({f"{_MATRIX}.in_sum2": sums}, calibration)
+            save_file(sketch.tensors(_MATRIX), calibration)
         output = path or folder / "matrix.gguf"
         pack(folder / "matrix.safetensors", output, type, calibration=calibration)
         return PackedMatrix(output, **options)

@@ -6,24 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
+from safetensors.numpy import save_file
 
+from tierline.calibration import InputSketch
 from tierline.hf.served import ServedExperts, ServedMatrix
 
 
 def calibrate(model: Any, batches: Iterable[torch.Tensor], path: str | os.PathLike[str]) -> None:
-    """Runs batches of token ids, and writes each input's sum of squares to a new file.
+    """Runs batches of token ids, and writes a sketch of each matrix's inputs to a new file.
 
     The input of the experts' down projections never reaches PyTorch, so they get no entry.
     """
     if Path(path).exists():
         raise FileExistsError(f"{path} exists; remove it, or choose another name")
-    sums: dict[str, torch.Tensor] = {}
+    sketches: dict[tuple[str, ...], InputSketch] = {}
 
     def observe(names: Sequence[str], x: torch.Tensor) -> None:
-        squares = x.reshape(-1, x.shape[-1]).double().square().sum(0)
-        for name in names:
-            sums[name] = sums[name] + squares if name in sums else squares
+        sketches.setdefault(tuple(names), InputSketch(x.shape[-1])).add(x)
 
     served = [
         each
@@ -40,6 +39,10 @@ def calibrate(model: Any, batches: Iterable[torch.Tensor], path: str | os.PathLi
     finally:
         for each in served:
             each.observer = None
-    if not sums:
+    if not sketches:
         raise ValueError("calibration needs a model from tierline.from_pretrained, and some text")
-    Path(path).write_bytes(save({f"{name}.in_sum2": each.float() for name, each in sums.items()}))
+    tensors = {}
+    for names, sketch in sketches.items():
+        for name in names:
+            tensors.update(sketch.tensors(name))
+    save_file(tensors, path)
