@@ -96,7 +96,8 @@ void Product::Multiply(const Work& work, float* scratch) const {
 }
 
 int64_t Product::row_grain(int tokens) const {
-  return tokens == 1 && matrix_.unpacked && matrix_.codec->row_step > 1 ? 16 * kStreams : 16;
+  if (matrix_.codec->row_step == 1) return 16;
+  return tokens > 1 ? 32 : matrix_.unpacked ? 16 * kStreams : 16;
 }
 
 void Product::DecodeAndMultiply(const Work& work, float* scratch) const {

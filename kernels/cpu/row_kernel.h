@@ -112,13 +112,6 @@ TIERLINE_INLINE void MultiplyRowSets(const Matrix& matrix, const Work& work, int
   for (int64_t b = 0; b < blocks; ++b) {
     const uint32_t* indices =
         pipeline.Advance(b, blocks, [&](int64_t next) TIERLINE_LAMBDA { return codes(0, next); });
-    if constexpr (kMaxTokens > 1) {
-      // A batch reads its weights too slowly for the hardware to take them for streams.
-      Unrolled<kSets * kBlocks>([&](int i) TIERLINE_LAMBDA {
-        for (int line = 0; line < Decoder::kBlockBytes; line += 64)
-          Prefetch(codes(0, b).At(i), 512 + line);
-      });
-    }
     // For one token, nothing is gained by having more than one set in registers.
     constexpr int kTogether = kMaxTokens == 1 ? 1 : kSets;
     Unrolled<kSets / kTogether>([&](auto first_set) TIERLINE_LAMBDA {
@@ -126,6 +119,13 @@ TIERLINE_INLINE void MultiplyRowSets(const Matrix& matrix, const Work& work, int
         return Decoder{{codes(first_set + set, b), scales(first_set + set, b), indices}};
       });
       Unrolled<Decoder::kGroups>([&](auto g) TIERLINE_LAMBDA {
+        // A batch reads its weights too slowly for the hardware to take them for streams. The next
+        // rows follow these in memory, and each group fetches its share of them.
+        constexpr int kShare = kSets * kBlocks * Decoder::kBlockBytes / Decoder::kGroups;
+        Unrolled<kMaxTokens == 1 ? 0 : CeilDiv(kShare, 64)>([&](int line) TIERLINE_LAMBDA {
+          Prefetch(codes(0, 0).first,
+                   (blocks + b) * kSets * kBlocks * Decoder::kBlockBytes + g * kShare + 64 * line);
+        });
         const auto groups = MakeArray<kTogether>(
             [&](int set) TIERLINE_LAMBDA { return decoders[set].template Get<g>(); });
         ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA {
@@ -147,33 +147,40 @@ TIERLINE_INLINE void MultiplyRowSets(const Matrix& matrix, const Work& work, int
   });
 }
 
-// Does that from each of `count` rows. Not inlined, so that its callers share one copy.
+// Does that for as many whole sets as lie from `row` on, and returns the first row that is left.
+// One token reads distant streams. A batch takes neighbours, whose outputs share cache lines.
 template <class Decoder, int kMaxTokens, int kSets>
-[[gnu::noinline]] void MultiplyStreams(const Matrix& matrix, const Work& work, int64_t first,
-                                       int64_t count, int64_t spacing) {
-  for (int64_t row = first; row < first + count; ++row) {
-    MultiplyRowSets<Decoder, kMaxTokens, kSets>(matrix, work, row, spacing);
+[[gnu::noinline]] int64_t MultiplySets(const Matrix& matrix, const Work& work, int64_t row) {
+  constexpr int64_t kRows = kSets * kBlocks;
+  const int64_t count = (work.row_end - row) / kRows;
+  for (int64_t i = 0; i < count; ++i) {
+    MultiplyRowSets<Decoder, kMaxTokens, kSets>(
+        matrix, work, row + (kMaxTokens == 1 ? i : i * kRows), kMaxTokens == 1 ? count : 1);
   }
+  return row + count * kRows;
+}
+
+template <class Decoder>
+[[gnu::noinline]] void MultiplyLeftOver(const Matrix& matrix, const Work& work, int64_t row,
+                                        int64_t spacing) {
+  MultiplyRowSets<Decoder, kMaxKernelTokens, 1>(matrix, work, row, spacing);
 }
 
 template <class Decoder>
 void MultiplyRows(const Matrix& matrix, const Work& work) {
   constexpr int kSets = Decoder::kIndexWords > 0 ? 1 : kStreams / kBlocks;
-  // A batch pays for loading each token's activations, so more rows share that load.
-  constexpr int kBatchSets = Decoder::kVectors >= 8 ? 1 : Decoder::kVectors == 1 ? 4 : 2;
-  int64_t row = work.row_begin;
-  const auto run = [&](int streams, auto* multiply) {
-    const int64_t spacing = (work.row_end - row) / streams;
-    multiply(matrix, work, row, spacing, spacing);
-    row += spacing * streams;
-  };
-  if (work.tokens == 1) {
-    run(kSets * kBlocks, MultiplyStreams<Decoder, 1, kSets>);
-  } else {
-    run(kBatchSets * kBlocks, MultiplyStreams<Decoder, kMaxKernelTokens, kBatchSets>);
-  }
-  run(kBlocks, MultiplyStreams<Decoder, kMaxKernelTokens, 1>);
-  MultiplyStreams<Decoder, kMaxKernelTokens, 1>(matrix, work, row, work.row_end - row, 0);
+  // A batch pays for loading each token's activations, so more rows share that load. Their codes,
+  // and what a block of several groups keeps between them, take up to half of the registers.
+  constexpr int kMostSets = Decoder::kIndexWords > 0                                            ? 1
+                            : Decoder::kVectors == 1 || (kBlocks == 4 && Decoder::kGroups == 1) ? 4
+                                                                                                : 2;
+  constexpr int kBatchSets = std::min((kBlocks == 4 ? 16 : 8) / Decoder::kVectors, kMostSets);
+  int64_t row = work.tokens == 1 ? MultiplySets<Decoder, 1, kSets>(matrix, work, work.row_begin)
+                                 : MultiplySets<Decoder, kMaxKernelTokens, kBatchSets>(
+                                       matrix, work, work.row_begin);
+  for (; row + kBlocks <= work.row_end; row += kBlocks)
+    MultiplyLeftOver<Decoder>(matrix, work, row, 1);
+  for (; row < work.row_end; ++row) MultiplyLeftOver<Decoder>(matrix, work, row, 0);
 }
 
 template <class Decoder>

@@ -52,16 +52,19 @@ void PrepareTiles(const float* x, int64_t cols, uint8_t* input) {
       });
 }
 
-template <int kMaxCode>
-TIERLINE_INLINE void AddTile(const Tile& tile, Floats tile_scale, const TileInput& input,
-                             Floats* sums) {
+template <int kMaxCode, size_t kCount>
+TIERLINE_INLINE void AddTiles(const std::array<Tile, kCount>& tiles,
+                              const std::array<Floats, kCount>& tile_scales, const TileInput& input,
+                              Floats* sums) {
   Quads x;
   Unrolled<4>([&](int q)
                   TIERLINE_LAMBDA { x[q] = hn::BitCast(kU8, hn::Set(kU32, input.quads[q])); });
-  const Floats scale = hn::Set(kFloat, input.scale) * tile_scale;
-  Unrolled<kPasses>([&](int pass) TIERLINE_LAMBDA {
-    const Ints dot = Dot<kMaxCode>(tile[pass], x, hn::Set(kI32, input.offset));
-    sums[pass] = hn::MulAdd(hn::ConvertTo(kFloat, dot), scale, sums[pass]);
+  const Floats input_scale = hn::Set(kFloat, input.scale);
+  const Ints offset = hn::Set(kI32, input.offset);
+  Unrolled<kCount * kPasses>([&](int i) TIERLINE_LAMBDA {
+    const Ints dot = Dot<kMaxCode>(tiles[i / kPasses][i % kPasses], x, offset);
+    sums[i] =
+        hn::MulAdd(hn::ConvertTo(kFloat, dot), input_scale * tile_scales[i / kPasses], sums[i]);
   });
 }
 
@@ -84,16 +87,23 @@ TIERLINE_INLINE void MultiplyBands(const Decoder& decoder, const Matrix& matrix,
   for (int64_t b = 0; b < tiles; ++b) {
     const uint32_t* indices = pipeline.Advance(
         b, tiles, [&](int64_t next) TIERLINE_LAMBDA { return first + next * Decoder::kTileBytes; });
-    Unrolled<kBands>([&](int64_t i) TIERLINE_LAMBDA {
-      const uint8_t* codes = first + (i * spacing * tiles + b) * Decoder::kTileBytes;
-      for (int line = 0; kBands == 1 && line < Decoder::kTileBytes; line += 64)
-        Prefetch(codes, kPrefetchBytes + line);
-      const Tile tile = decoder.Decode(codes, indices);
-      const Floats tile_scale = hn::Set(kFloat, decoder.TileScale(band + i * spacing, b));
+    // A batch's bands share each load of a token's activations.
+    constexpr int kTogether = kMaxTokens == 1 ? 1 : kBands;
+    Unrolled<kBands / kTogether>([&](int64_t first_band) TIERLINE_LAMBDA {
+      const auto decoded = MakeArray<kTogether>([&](int64_t i) TIERLINE_LAMBDA {
+        const uint8_t* codes =
+            first + ((first_band + i) * spacing * tiles + b) * Decoder::kTileBytes;
+        for (int line = 0; kBands == kTogether && line < Decoder::kTileBytes; line += 64)
+          Prefetch(codes, kPrefetchBytes + line);
+        return decoder.Decode(codes, indices);
+      });
+      const auto scales = MakeArray<kTogether>([&](int64_t i) TIERLINE_LAMBDA {
+        return hn::Set(kFloat, decoder.TileScale(band + (first_band + i) * spacing, b));
+      });
       ForTokens<kMaxTokens>(tokens, [&](int token) TIERLINE_LAMBDA {
         const auto* input = reinterpret_cast<const TileInput*>(inputs[token]);
         if (kMaxTokens > 1) Prefetch(input + b, kInputPrefetchBytes);
-        AddTile<Decoder::kMaxCode>(tile, tile_scale, input[b], &sums[token][i * kPasses]);
+        AddTiles<Decoder::kMaxCode>(decoded, scales, input[b], &sums[token][first_band * kPasses]);
       });
     });
   }
@@ -108,14 +118,24 @@ TIERLINE_INLINE void MultiplyBands(const Decoder& decoder, const Matrix& matrix,
 template <class Decoder, int kBands>
 void MultiplyTiles(const Matrix& matrix, const Work& work) {
   const Decoder decoder(matrix);
-  const int64_t first = work.row_begin / 16;
-  const int64_t spacing = work.tokens == 1 ? (work.row_end / 16 - first) / kBands : 0;
-  for (int64_t band = first; band < first + spacing; ++band) {
-    MultiplyBands<Decoder, 1, kBands>(decoder, matrix, work, band, spacing);
+  // Two tiles fit beside a decoder only in 32 registers of 64 bytes.
+  constexpr int kBatchBands = Decoder::kIndexWords == 0 && kPasses == 1 ? 2 : 1;
+  const int64_t end = work.row_end / 16;
+  int64_t band = work.row_begin / 16;
+  if (work.tokens == 1) {
+    const int64_t spacing = (end - band) / kBands;
+    for (int64_t i = 0; i < spacing; ++i)
+      MultiplyBands<Decoder, 1, kBands>(decoder, matrix, work, band + i, spacing);
+    band += spacing * kBands;
+  } else if constexpr (kBatchBands > 1) {
+    const int64_t spacing = (end - band) / kBatchBands;
+    for (int64_t i = 0; i < spacing; ++i)
+      MultiplyBands<Decoder, kMaxKernelTokens, kBatchBands>(decoder, matrix, work, band + i,
+                                                            spacing);
+    band += spacing * kBatchBands;
   }
-  for (int64_t band = first + spacing * kBands; band < work.row_end / 16; ++band) {
+  for (; band < end; ++band)
     MultiplyBands<Decoder, kMaxKernelTokens, 1>(decoder, matrix, work, band, 0);
-  }
 }
 
 template <class Decoder, int kBands = 1>

@@ -48,9 +48,8 @@ void MultiplyPatch(const Matrix& matrix, const Work& work, int64_t row, int64_t 
   for (; col + kLanes <= cols; col += kLanes) {
     if (kTokens > 1 && token == 0) {
       // A batch reads in bursts, which the hardware does not take for streams.
-      Unrolled<kRows>([&](int r) TIERLINE_LAMBDA {
-        Prefetch(weights, ((r * spacing + 1) * cols + col) * kSize);
-      });
+      Unrolled<kRows>(
+          [&](int r) TIERLINE_LAMBDA { Prefetch(weights, ((r + kRows) * cols + col) * kSize); });
     }
     add(
         col, [](const uint8_t* at) TIERLINE_LAMBDA { return LoadValues<float>(at); },
@@ -69,23 +68,26 @@ void MultiplyPatch(const Matrix& matrix, const Work& work, int64_t row, int64_t 
 
 template <class Stored, int kRows>
 void MultiplyRows(const Matrix& matrix, const Work& work, int64_t row, int64_t spacing) {
-  int token = 0;
-  for (; token + kTokensAtOnce <= work.tokens; token += kTokensAtOnce) {
-    MultiplyPatch<Stored, kRows, kTokensAtOnce>(matrix, work, row, spacing, token);
+  static constexpr auto kPatches = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{MultiplyPatch<Stored, kRows, kIndex + 1>...};
+  }(std::make_integer_sequence<int, kRows == 1 ? 1 : kTokensAtOnce>());
+  // Patches of nearly equal size, since a small one takes as long to load as a large one.
+  for (int64_t left = CeilDiv(work.tokens, kPatches.size()), token = 0; left > 0; --left) {
+    const int64_t count = (work.tokens - token) / left;
+    kPatches[count - 1](matrix, work, row, spacing,
+                        static_cast<int>(std::exchange(token, token + count)));
   }
-  for (; token + 2 <= work.tokens; token += 2) {
-    MultiplyPatch<Stored, kRows, 2>(matrix, work, row, spacing, token);
-  }
-  if (token < work.tokens) MultiplyPatch<Stored, kRows, 1>(matrix, work, row, spacing, token);
 }
 
 template <class Stored>
 void Multiply(const Matrix& matrix, const Work& work) {
-  const int64_t spacing = (work.row_end - work.row_begin) / kStreams;
-  for (int64_t row = work.row_begin; row < work.row_begin + spacing; ++row) {
-    MultiplyRows<Stored, kStreams>(matrix, work, row, spacing);
-  }
-  for (int64_t row = work.row_begin + kStreams * spacing; row < work.row_end; ++row) {
+  // One token reads distant streams. A batch takes neighbours, whose outputs share cache lines.
+  const int64_t count = (work.row_end - work.row_begin) / kStreams;
+  const bool batch = work.tokens > 1;
+  for (int64_t i = 0; i < count; ++i)
+    MultiplyRows<Stored, kStreams>(matrix, work, work.row_begin + (batch ? i * kStreams : i),
+                                   batch ? 1 : count);
+  for (int64_t row = work.row_begin + kStreams * count; row < work.row_end; ++row) {
     MultiplyRows<Stored, 1>(matrix, work, row, 0);
   }
 }

@@ -7,6 +7,7 @@ from gguf import GGMLQuantizationType as Type
 from conftest import SMALL, run
 
 WIDTH, HIDDEN, EXPERTS, LAYERS, VOCABULARY = 256, 256, 64, 4, 300
+MIXED = (Type.Q4_0, Type.Q4_K, Type.Q8_0, Type.Q4_K)
 
 
 def finish(writer):
@@ -35,7 +36,7 @@ def tokenizer_of_synth(folder, writer):
     source.unlink()
 
 
-def write_moe(path, architecture, *, tied=False, shards=False):
+def write_moe(path, architecture, *, tied=False, shards=False, kinds=MIXED):
     """Returns the path to open. qwen3moe's layers differ in type, as published builds' do."""
     random = np.random.default_rng(1)
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=11 if shards else 0)
@@ -71,7 +72,7 @@ def write_moe(path, architecture, *, tied=False, shards=False):
     if not tied:
         add("output.weight", VOCABULARY, WIDTH, kind=Type.Q8_0)
     for layer in range(LAYERS):
-        kind = Type.MXFP4 if has_biases else (Type.Q4_0, Type.Q4_K, Type.Q8_0, Type.Q4_K)[layer]
+        kind = Type.MXFP4 if has_biases else kinds[layer]
         matrices = {
             "attn_q": (WIDTH, WIDTH),
             "attn_k": (WIDTH // 2, WIDTH),

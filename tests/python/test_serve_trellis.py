@@ -11,7 +11,7 @@ import torch
 import tierline
 from conftest import BUILD, run
 from servers import PROMPT, least_ram, served, stock_host
-from small_gguf import copy_keys, finish
+from small_gguf import copy_keys, finish, write_moe
 
 SIZES = ("--layers", 4, "--experts", 4, "--top-k", 2, "--vocab", 300, "--table-rows", 5000)
 LENGTHS = (30, 31, 32, 35)
@@ -41,8 +41,9 @@ def stock_tensor(weight, values):
 
 def write_in_f32(model, like, path):
     """Takes the keys of `like`, a stock model of the same sizes."""
-    writer = gguf.GGUFWriter(path, "qwen4exp")
-    copy_keys(gguf.GGUFReader(like), writer, lambda _: True)
+    reader = gguf.GGUFReader(like)
+    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
+    copy_keys(reader, writer, lambda _: True)
     with (
         tierline.Model(model) as opened,
         subprocess.Popen([BUILD / "decode_weights", model], stdout=subprocess.PIPE) as decoder,
@@ -91,6 +92,20 @@ def test_logits_are_those_of_the_model_in_f32(build, tmp_path):
     # The median, because a small error can change a token's experts.
     assert np.median(exact) < 0.02
     assert np.median(error(roomy, expected)) < 0.08
+
+
+def test_a_packed_gguf_is_served(tmp_path):
+    source, packed = (
+        write_moe(tmp_path / "source.gguf", "qwen3moe", kinds=[gguf.GGMLQuantizationType.Q8_0] * 4),
+        tmp_path / "packed.gguf",
+    )
+    run("pack", source, "--type", "Q4G128", "--type", "spine=TQP7", "-o", packed)
+    write_in_f32(packed, source, tmp_path / "decoded.gguf")
+    with (
+        stock_host(tmp_path / "decoded.gguf") as host,
+        served(packed, "--activations", "exact") as server,
+    ):
+        assert np.median(error(server.logits(LENGTHS), host.logits(LENGTHS))) < 0.02
 
 
 def test_the_stand_in_loads_nowhere_else_and_leaves_nothing(servable, tmp_path, monkeypatch):

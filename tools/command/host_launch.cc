@@ -9,16 +9,15 @@
 #include <algorithm>
 
 #include "io/sizes.h"
-#include "tools/command/api_status.h"
-#include "tools/command/host_options.h"
 #include "tools/command/this_machine.h"
 #include "tools/llama/contract.h"
 
 namespace tierline {
 namespace {
 
-std::string PluginSettings(const ServeArguments& arguments, const ServePlan& plan,
-                           const PlanRequest& request, bool stand_in) {
+std::string PluginSettings(const ServeArguments& arguments, const Options& options,
+                           const ServePlan& plan, bool stand_in) {
+  const PlanRequest& request = plan.tiered->plan.request;
   api::Settings settings;
   if (RememberedProfile(Machine::Detect())) settings.emplace_back("machine", ProfilePath());
   std::ranges::copy(arguments.scenario.settings, std::back_inserter(settings));
@@ -34,7 +33,7 @@ std::string PluginSettings(const ServeArguments& arguments, const ServePlan& pla
   }
   if (stand_in) settings.emplace_back("original", arguments.model);
   if (plan.on_gpu)
-    settings.insert(settings.end(), {{"device", HostDevice(arguments.scenario.settings)},
+    settings.insert(settings.end(), {{"device", HostDevice(options)},
                                      {"slot-bytes", std::to_string(plan.slot_bytes)}});
   if (!arguments.stats.empty()) settings.emplace_back("stats", arguments.stats);
   return absl::StrJoin(settings, " ", [](std::string* out, const auto& setting) {
@@ -53,8 +52,9 @@ void AddDraft(const ScenarioArguments& arguments, const Draft& draft,
 
 }  // namespace
 
-HostLaunch HostLaunch::For(const ServeArguments& arguments, const Scenario& scenario,
-                           const ServePlan& plan, const std::string& host_model) {
+HostLaunch HostLaunch::For(const ServeArguments& arguments, const HostOptions& given,
+                           const Scenario& scenario, const ServePlan& plan,
+                           const std::string& host_model) {
   const HostSettings& host = plan.host;
   const std::string kv_type = absl::AsciiStrToLower(std::string(host.usage.kv_type->name));
   const api::Settings options = {
@@ -72,10 +72,9 @@ HostLaunch HostLaunch::For(const ServeArguments& arguments, const Scenario& scen
       {"--cache-ram", std::to_string(host.prompt_cache_bytes / kMiB)},
       {"--ctx-checkpoints", std::to_string(host.checkpoints)},
       {"--fit", "off"},
-      {"--device", plan.on_gpu ? HostDevice(arguments.scenario.settings) : "none"}};
+      {"--device", plan.on_gpu ? HostDevice(scenario.options) : "none"}};
   HostLaunch launch{{arguments.host, "--kv-unified"}};
   std::vector<std::string>& words = launch.words;
-  const HostOptions given(arguments.host_options);
   for (const auto& [option, value] : options) {
     if (!given.Text(option)) words.insert(words.end(), {option, value});
   }
@@ -92,10 +91,10 @@ HostLaunch HostLaunch::For(const ServeArguments& arguments, const Scenario& scen
     words.insert(words.end(),
                  {"--override-tensor", std::string(".=") + llama::kBufferName, "--no-warmup"});
     // Older hosts have no lazy mode, and would refuse the option.
-    launch.environment = {{"GGML_BACKEND_PATH", arguments.plugin},
-                          {"LLAMA_ARG_LAZY_MODE", "off"},
-                          {llama::kSettingsVariable,
-                           PluginSettings(arguments, plan, plan.tiered->plan.request, stand_in)}};
+    launch.environment = {
+        {"GGML_BACKEND_PATH", arguments.plugin},
+        {"LLAMA_ARG_LAZY_MODE", "off"},
+        {llama::kSettingsVariable, PluginSettings(arguments, scenario.options, plan, stand_in)}};
   } else if (!plan.may_repack) {
     words.emplace_back("--no-repack");
   }
@@ -128,8 +127,8 @@ bool HostHasDevice(const std::string& host, const std::string& device) {
          absl::StrContains(listing, " " + device + ":");
 }
 
-std::string HostDevice(const api::Settings& settings) {
-  const auto budgets = OptionsFrom(settings)->vram_bytes;
+std::string HostDevice(const Options& options) {
+  const auto& budgets = options.vram_bytes;
   return absl::StrFormat("CUDA%d", std::ranges::find_if(budgets, [](const auto& bytes) {
                                      return bytes != 0;
                                    }) - budgets.begin());

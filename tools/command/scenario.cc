@@ -206,7 +206,7 @@ absl::StatusOr<std::unique_ptr<Scenario>> Scenario::Make(const std::string& mode
                                                          int64_t prompt) {
   TIERLINE_ASSIGN(Options options, OptionsFrom(arguments.settings));
   TIERLINE_ASSIGN(NamedModel named, NamedModel::Open(model, options.table_path));
-  auto scenario = std::make_unique<Scenario>(Scenario{std::move(named)});
+  auto scenario = std::make_unique<Scenario>(Scenario{options, std::move(named)});
   TIERLINE_TRY(Builder(arguments, std::move(options), *scenario).Run(model, prompt));
   return scenario;
 }

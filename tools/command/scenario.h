@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "placement/planner.h"
+#include "runtime/options.h"
 #include "tools/command/commands.h"
 #include "tools/command/named_model.h"
 
@@ -31,6 +32,7 @@ struct Scenario {
     return planner->Best(of.request, of.usage, of.hardware);
   }
 
+  Options options;  // As the user gave them.
   NamedModel model;
   std::optional<Trace> trace;
   Setting setting;

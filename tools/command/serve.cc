@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "io/sizes.h"
-#include "tools/command/api_status.h"
 #include "tools/command/host_launch.h"
 #include "tools/command/host_options.h"
 #include "tools/command/outputs.h"
@@ -70,8 +69,8 @@ absl::StatusOr<std::unique_ptr<Scenario>> ScenarioFor(ServeArguments& arguments,
     return Unsupported(
         "llama.cpp aborts on a qwen4exp without an attention layer; it takes at least 4 layers");
   Setting& setting = scenario->setting;
-  TIERLINE_ASSIGN(const Options options, OptionsFrom(arguments.scenario.settings));
-  if (const std::string device = HostDevice(arguments.scenario.settings);
+  const Options& options = scenario->options;
+  if (const std::string device = HostDevice(options);
       !setting.request.vram_bytes.empty() && !HostHasDevice(arguments.host, device)) {
     if (std::ranges::any_of(options.vram_bytes, [](const auto& bytes) { return bytes > 0; }))
       return BadArgument(
@@ -146,8 +145,7 @@ absl::Status Serve(ServeArguments arguments, bool json) {
   TIERLINE_ASSIGN(const auto scenario, ScenarioFor(arguments, given));
   host.usage = scenario->setting.usage;
   const Manifest& manifest = scenario->model.manifest;
-  const bool needs_stand_in =
-      HasOwnTypes(manifest) || !OptionsFrom(arguments.scenario.settings)->table_path.empty();
+  const bool needs_stand_in = HasOwnTypes(manifest) || !scenario->options.table_path.empty();
   const bool has_pins = std::ranges::any_of(scenario->setting.request.pinned,
                                             [](const auto& tier) { return tier.has_value(); });
   TIERLINE_ASSIGN(const ServePlan plan,
@@ -163,7 +161,7 @@ absl::Status Serve(ServeArguments arguments, bool json) {
   if (needs_stand_in) {
     TIERLINE_ASSIGN(host_model, MakeStandIn(manifest));
   }
-  const HostLaunch launch = HostLaunch::For(arguments, *scenario, plan, host_model);
+  const HostLaunch launch = HostLaunch::For(arguments, given, *scenario, plan, host_model);
   (json ? PrintJson : PrintReport)(Report(*scenario, plan, launch));
   return arguments.dry_run ? absl::OkStatus() : launch.Become();
 }
