@@ -19,8 +19,13 @@ Shape ShapeOf(std::span<const Dims> parts) { return {parts[0][1], 2 * parts[0][0
 void DecodeRow(const Matrix& matrix, int64_t row, float* out) {
   const uint8_t* codes = RowData(matrix, 0, row);
   const uint8_t* values = RowData(matrix, 1, row);
-  for (int64_t col = 0; col < matrix.shape.cols; ++col) {
-    out[col] = LoadBf16(values, col / 64 * 16 + (codes[col / 2] >> (col % 2 * 4) & 15));
+  for (int64_t group = 0; group < matrix.shape.cols / 64; ++group) {
+    std::array<float, 16> levels{};
+    for (int i = 0; i < 16; ++i) levels[i] = LoadBf16(values, 16 * group + i);
+    for (const uint8_t pair : std::span(codes + 32 * group, 32)) {
+      *out++ = levels[pair & 15];
+      *out++ = levels[pair >> 4];
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 #include "kernels/q4g128/codec.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 
 #include "kernels/numbers.h"
 #include "kernels/random.h"
@@ -45,15 +45,23 @@ const Codec kQ4G128{.name = "Q4G128",
 
 void EncodeQ4G128(const float* values, int64_t count, uint8_t* codes, float* scales) {
   for (const float* group = values; group < values + count; group += 128) {
-    float largest = 0;
-    for (int i = 0; i < 128; ++i) largest = std::max(largest, std::abs(group[i]));
-    const float scale = largest / 7;
-    const auto code = [&](int i) {
+    // Magnitudes order as their bits do, and the compiler vectorises only that maximum.
+    int32_t largest = 0;
+    for (int i = 0; i < 128; ++i)
+      largest = std::max(largest, std::bit_cast<int32_t>(group[i]) & INT32_MAX);
+    const float scale = std::bit_cast<float>(largest) / 7;
+    const float divisor = scale > 0 ? scale : 1;
+    std::array<uint8_t, 128> levels{};
+    for (int i = 0; i < 128; ++i) {
+      // Adding this rounds to an integer, which is then the difference in the bits.
+      constexpr float kRounder = 0x1.8p23F;
+      const int32_t level =
+          std::bit_cast<int32_t>(group[i] / divisor + kRounder) - std::bit_cast<int32_t>(kRounder);
       // A subnormal scale is coarse enough to push a quotient past 7.
-      return scale == 0 ? 7
-                        : std::clamp(static_cast<int>(std::nearbyint(group[i] / scale)), -7, 7) + 7;
-    };
-    for (int i = 0; i < 128; i += 2) *codes++ = static_cast<uint8_t>(code(i) | code(i + 1) << 4);
+      levels[i] = static_cast<uint8_t>(std::min(std::max(level, -7), 7) + 7);
+    }
+    for (int i = 0; i < 128; i += 2)
+      *codes++ = static_cast<uint8_t>(levels[i] | levels[i + 1] << 4);
     *scales++ = scale;
   }
 }

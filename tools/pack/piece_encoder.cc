@@ -1,6 +1,7 @@
 #include "tools/pack/piece_encoder.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "io/sizes.h"
@@ -80,7 +81,8 @@ absl::Status PieceEncoder::TurnTo(const Encoding& encoding) {
 
 absl::Status PieceEncoder::Encode(std::span<const float> values, Parts& parts) {
   const std::string& name = encoding_->source->name;
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+  if (std::ranges::count_if(values, [](float value) { return std::abs(value) <= FLT_MAX; }) !=
+      std::ssize(values))
     return BadArgument("'%s' holds a value that is not finite", Printable(name));
   if (!IsGyro(*encoding_->type)) {
     EncodeQ4G128(values.data(), std::ssize(values), parts.codes.data(), parts.scales.data());

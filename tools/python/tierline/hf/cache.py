@@ -73,7 +73,12 @@ class StoredLayer(DynamicLayer):
         length = self.get_seq_length()
         blocks = torch.arange(-(-length // self.block))
         rows = [self.gather(row, blocks) for row in range(len(self.sequences))]
-        return tuple(torch.stack(each)[:, :, :length] for each in zip(*rows, strict=True))
+        # Stacking would copy even one row.
+        both = [
+            each[0][None] if len(rows) == 1 else torch.stack(each)
+            for each in zip(*rows, strict=True)
+        ]
+        return both[0][:, :, :length], both[1][:, :, :length]
 
     def get_seq_length(self) -> int:
         return self.sequences[0].rows(0) if self.sequences else 0
