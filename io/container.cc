@@ -29,8 +29,6 @@ absl::Status NotAModel(const File& file, std::string_view start) {
 }
 
 absl::Status CheckTensors(const Container& container) {
-  if (std::ssize(container.tensors) > kMaxTensors)
-    return BadFile("the model has more than %d tensors", kMaxTensors);
   absl::flat_hash_set<std::string_view> names;
   std::vector<const Tensor*> by_place;
   for (const Tensor& tensor : container.tensors) {

@@ -15,7 +15,6 @@
 namespace tierline {
 
 // Limits on what a header may claim, all far above any published model.
-inline constexpr int64_t kMaxTensors = 1 << 20;
 inline constexpr int64_t kMaxShards = 1 << 14;
 inline constexpr int64_t kMaxElements = int64_t{1} << 44;
 inline constexpr int64_t kMaxHeaderBytes = int64_t{64} << 20;

@@ -8,9 +8,12 @@
 namespace tierline {
 namespace {
 
+constexpr int64_t kMaxGgufTensors = 1 << 18;
 constexpr int64_t kMaxKeys = 1 << 16;
-constexpr int64_t kMaxNameBytes = 1 << 10;
+constexpr int64_t kMaxKeyBytes = 1024;
+constexpr int64_t kMaxNameBytes = 256;
 constexpr int64_t kMaxKeptBytes = 16 * kMiB;
+constexpr int64_t kMaxBytesWithTokenizer = 96 * kMiB;
 
 // Reads a header from front to back. After an error it returns zeros, so that callers need only
 // look at status() now and then.
@@ -109,11 +112,11 @@ void ReadElement(Cursor& in, Value& value) {
 }
 
 Metadata ReadMetadata(Cursor& in, int64_t keys, bool with_tokenizer) {
-  const int64_t most_bytes = with_tokenizer ? 4 * kMaxHeaderBytes : kMaxKeptBytes;
+  const int64_t most_bytes = with_tokenizer ? kMaxBytesWithTokenizer : kMaxKeptBytes;
   Metadata metadata;
   int64_t kept_bytes = 0;
   for (int64_t i = 0; i < keys && in.status().ok(); ++i) {
-    const std::string key = in.String(kMaxNameBytes);
+    const std::string key = in.String(kMaxKeyBytes);
     Value value{ReadType(in)};
     value.is_array = value.type == ValueType::kArray;
     if (value.is_array) value.type = ReadType(in);
@@ -167,7 +170,7 @@ struct Shard {
 };
 
 absl::StatusOr<Shard> ReadShard(const std::filesystem::path& path, const FileSource& source,
-                                bool with_tokenizer = false) {
+                                int64_t earlier_tensors = 0, bool with_tokenizer = false) {
   Shard shard;
   TIERLINE_ASSIGN(shard.file, source.Open(path));
   TIERLINE_ASSIGN(const FileFormat format, DetectFormat(*shard.file));
@@ -180,7 +183,9 @@ absl::StatusOr<Shard> ReadShard(const std::filesystem::path& path, const FileSou
         "%s is %s; Tierline reads little-endian GGUF 2 and 3", path.string(),
         version >> 24 != 0 ? "big-endian" : absl::StrFormat("GGUF version %d", version));
   }
-  const int64_t tensors = in.Count(kMaxTensors, "tensors");
+  const int64_t tensors = in.Count(kMaxGgufTensors, "tensors");
+  if (earlier_tensors + tensors > kMaxGgufTensors)
+    in.Fail("the shards have more than %d tensors", kMaxGgufTensors);
   shard.metadata = ReadMetadata(in, in.Count(kMaxKeys, "keys"), with_tokenizer);
   for (int64_t i = 0; i < tensors && in.status().ok(); ++i) {
     Tensor& tensor = shard.tensors.emplace_back(Tensor{in.String(kMaxNameBytes)});
@@ -229,7 +234,7 @@ absl::Status AddShard(Shard shard, Container& container) {
 }  // namespace
 
 absl::StatusOr<Metadata> ReadAllGgufKeys(const std::filesystem::path& path) {
-  TIERLINE_ASSIGN(Shard shard, ReadShard(path, {}, true));
+  TIERLINE_ASSIGN(Shard shard, ReadShard(path, {}, 0, true));
   return std::move(shard.metadata);
 }
 
@@ -253,8 +258,9 @@ absl::StatusOr<Container> ReadGguf(const std::filesystem::path& path, const File
   for (int64_t number = 1; number <= count; ++number) paths.push_back(name->Sibling(number));
   source.Expect(paths);
   for (int64_t number = 1; number <= count; ++number) {
-    auto shard =
-        number == name->number ? std::exchange(given, {}) : ReadShard(paths[number - 1], source);
+    const int64_t earlier = std::ssize(container.tensors) + std::ssize(given.tensors);
+    auto shard = number == name->number ? std::exchange(given, {})
+                                        : ReadShard(paths[number - 1], source, earlier);
     TIERLINE_TRY(WithContext(absl::StrFormat("shard %d of %d", number, count), shard.status()));
     const Metadata& keys = shard->metadata;
     if (keys.Integer("split.no") != number - 1 || keys.Integer("split.count") != count ||

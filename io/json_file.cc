@@ -17,7 +17,30 @@ absl::StatusOr<std::string> ReadText(const File& file, int64_t offset, uint64_t 
   return text;
 }
 
+absl::StatusOr<int64_t> CheckJsonLimits(std::string_view source, std::string_view text) {
+  constexpr int kMaxDepth = 64;
+  constexpr int64_t kMaxValues = 1 << 21;
+  int64_t depth = 0;
+  int64_t values = 0;
+  int64_t objects = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    if (next == '"') {
+      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+    } else if (next == ']' || next == '}') {
+      --depth;
+    } else if (next == ',' || next == '[' || next == '{') {
+      if (next == '{' && depth == 1) ++objects;
+      if (next != ',' && ++depth > kMaxDepth)
+        return BadFile("%s is nested more than %d deep", source, kMaxDepth);
+      if (++values > kMaxValues) return BadFile("%s has more than %d values", source, kMaxValues);
+    }
+  }
+  return objects;
+}
+
 absl::StatusOr<FileJson> ParseJsonObject(std::string_view source, const std::string& text) {
+  TIERLINE_TRY(CheckJsonLimits(source, text).status());
   try {
     FileJson json = FileJson::parse(text);
     if (json.is_object()) return json;

@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 // An ordered object finds its keys by search, which a file with many keys would make quadratic.
 using FileJson = nlohmann::json;
 
+// Refuses text that is nested too deeply or has too many values, in one pass that takes no memory.
+// Returns how many objects the outermost one holds.
+absl::StatusOr<int64_t> CheckJsonLimits(std::string_view source, std::string_view text);
 absl::StatusOr<FileJson> ParseJsonObject(std::string_view source, const std::string& text);
 absl::StatusOr<FileJson> ReadJsonObject(const File& file);
 absl::StatusOr<std::string> ReadText(const File& file, int64_t offset, uint64_t bytes);

@@ -5,11 +5,19 @@
 
 #include "io/checkpoint_config.h"
 #include "io/json_file.h"
+#include "io/sizes.h"
 
 namespace tierline {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int64_t kMaxTensors = 1 << 20;
+constexpr int64_t kMaxBytesOfAllHeaders = 2 * kMaxHeaderBytes;
+
+absl::Status TooManyShards(const fs::path& path) {
+  return BadFile("%s has more than %d shards", path.string(), kMaxShards);
+}
 
 absl::Status NativeMach2(const fs::path& path) {
   return Unsupported(
@@ -53,16 +61,43 @@ absl::StatusOr<Tensor> ParseTensor(const std::string& name, const FileJson& entr
   return tensor;
 }
 
-absl::Status AddFile(const fs::path& path, const FileSource& source, Container& container) {
-  TIERLINE_ASSIGN(auto file, source.Open(path));
-  TIERLINE_ASSIGN(const FileFormat format, DetectFormat(*file));
-  if (format != FileFormat::kSafetensors)
-    return BadFile("%s is not a safetensors file", path.string());
-  std::array<uint8_t, 8> length_bytes{};
-  TIERLINE_TRY(file->Read(0, length_bytes));
-  const auto length = LoadAs<uint64_t>(length_bytes.data());
-  TIERLINE_ASSIGN(const std::string text, ReadText(*file, 8, length));
-  TIERLINE_ASSIGN(const FileJson header, ParseJsonObject(file->path(), text));
+struct HeaderText {
+  std::unique_ptr<File> file;
+  std::string text;
+};
+
+// Parsing takes ten times the room of the text, so every file is checked before any is parsed.
+absl::StatusOr<std::vector<HeaderText>> ReadHeaderTexts(const std::set<fs::path>& paths,
+                                                        const FileSource& source) {
+  std::vector<HeaderText> headers;
+  uint64_t bytes_left = kMaxBytesOfAllHeaders;
+  int64_t tensors = 0;
+  for (const fs::path& path : paths) {
+    TIERLINE_ASSIGN(auto file, source.Open(path));
+    TIERLINE_ASSIGN(const FileFormat format, DetectFormat(*file));
+    if (format != FileFormat::kSafetensors)
+      return BadFile("%s is not a safetensors file", path.string());
+    std::array<uint8_t, 8> length_bytes{};
+    TIERLINE_TRY(file->Read(0, length_bytes));
+    const auto length = LoadAs<uint64_t>(length_bytes.data());
+    if (length <= kMaxHeaderBytes && length > bytes_left) {
+      return BadFile("%s takes the model's headers past %s", path.string(),
+                     FormatSize(kMaxBytesOfAllHeaders));
+    }
+    TIERLINE_ASSIGN(std::string text, ReadText(*file, 8, length));
+    TIERLINE_ASSIGN(const int64_t entries, CheckJsonLimits(file->path(), text));
+    bytes_left -= length;
+    tensors += entries;
+    if (tensors > kMaxTensors)
+      return BadFile("%s takes the model past %d tensors", path.string(), kMaxTensors);
+    headers.push_back({std::move(file), std::move(text)});
+  }
+  return headers;
+}
+
+absl::Status AddFile(HeaderText read, Container& container) {
+  const fs::path path = read.file->path();
+  TIERLINE_ASSIGN(const FileJson header, ParseJsonObject(path.string(), read.text));
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") {
       for (const auto& [key, value] : entry.items()) {
@@ -76,23 +111,25 @@ absl::Status AddFile(const fs::path& path, const FileSource& source, Container& 
     auto tensor = ParseTensor(name, entry);
     TIERLINE_TRY(WithContext(path.string(), tensor.status()));
     tensor->extent.file = static_cast<int>(container.files.size());
-    tensor->extent.offset += 8 + static_cast<int64_t>(length);
+    tensor->extent.offset += 8 + std::ssize(read.text);
     container.tensors.push_back(*std::move(tensor));
   }
-  container.files.push_back(std::move(file));
+  container.files.push_back(std::move(read.file));
   return absl::OkStatus();
 }
 
 absl::StatusOr<Container> ReadFiles(const std::set<fs::path>& paths, const fs::path& folder,
                                     const FileSource& source) {
-  if (std::ssize(paths) > kMaxShards)
-    return BadFile("%s has more than %d shards", folder.string(), kMaxShards);
+  if (std::ssize(paths) > kMaxShards) return TooManyShards(folder);
   Container container;
   source.Expect(std::vector(paths.begin(), paths.end()));
-  for (const fs::path& path : paths) TIERLINE_TRY(AddFile(path, source, container));
-  if (!source.Exists(folder / "config.json")) return container;
-  TIERLINE_ASSIGN(const auto config, source.Open(folder / "config.json"));
-  TIERLINE_TRY(AddCheckpointConfig(*config, container.metadata));
+  // First, so that a config past the limits is refused at once. Its keys win over the files'.
+  if (source.Exists(folder / "config.json")) {
+    TIERLINE_ASSIGN(const auto config, source.Open(folder / "config.json"));
+    TIERLINE_TRY(AddCheckpointConfig(*config, container.metadata));
+  }
+  TIERLINE_ASSIGN(std::vector<HeaderText> headers, ReadHeaderTexts(paths, source));
+  for (HeaderText& header : headers) TIERLINE_TRY(AddFile(std::move(header), container));
   return container;
 }
 
@@ -101,8 +138,8 @@ void AddWithSiblings(const fs::path& path, const FileSource& source, std::set<fs
   const auto name = ShardName::Parse(path);
   // Some publishers number their shards from 0, or give the last number instead of the count.
   if (!paths.insert(path).second || !name) return;
-  for (int64_t number = 0; number <= name->count; ++number) {
-    const bool from_zero = source.Exists(name->Sibling(0));
+  const bool from_zero = source.Exists(name->Sibling(0));
+  for (int64_t number = 0; number <= name->count && std::ssize(paths) <= kMaxShards; ++number) {
     const bool optional = number == 0 || (from_zero && number == name->count);
     if (!optional || source.Exists(name->Sibling(number))) paths.insert(name->Sibling(number));
   }
@@ -114,9 +151,12 @@ absl::StatusOr<std::set<fs::path>> IndexedFiles(const fs::path& index, const Fil
   const auto map = json.find("weight_map");
   if (map == json.end() || !map->is_object() || map->empty())
     return BadFile("%s has no weight_map", index.string());
+  std::set<std::string> names;
   std::set<fs::path> paths;
   for (const FileJson& entry : *map) {
     const std::string name = entry.is_string() ? entry.get<std::string>() : "";
+    if (!names.insert(name).second) continue;
+    if (std::ssize(names) > kMaxShards) return TooManyShards(index);
     if (name.empty() || name.find('/') != std::string::npos || name != Printable(name)) {
       return BadFile("%s names '%s', which is not a file in its folder", index.string(),
                      Printable(name));

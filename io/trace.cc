@@ -12,6 +12,9 @@
 namespace tierline {
 namespace {
 
+constexpr int kMaxTraceLayers = 4096;
+constexpr int kMaxTraceExperts = 1 << 20;
+
 template <class T>
 absl::Status ReadValues(const Container& container, const Tensor& tensor, std::vector<T>& values) {
   values.resize(tensor.extent.bytes / sizeof(T));
@@ -27,12 +30,16 @@ absl::StatusOr<Trace> Parse(const Container& container) {
         "not a routing trace: it has no U16 tensor 'experts' of tokens x layers x top-k");
   }
   if (chosen->extent.bytes > kGiB) return BadFile("the trace is larger than 1 GiB");
+  if (chosen->dim(1) > kMaxTraceLayers)
+    return BadFile("the trace has more than %d layers", kMaxTraceLayers);
   Trace trace{chosen->dim(2), static_cast<int>(chosen->dim(1)), 0,
               static_cast<int>(chosen->dim(0))};
   if (!absl::SimpleAtoi(std::string(container.metadata.String("n_experts")), &trace.experts) ||
       trace.experts < trace.top_k || trace.experts > kMaxExperts) {
     return BadFile("the trace's metadata has no valid n_experts");
   }
+  if (int64_t{trace.layers} * trace.experts > kMaxTraceExperts)
+    return BadFile("the trace's layers have more than %d experts in all", kMaxTraceExperts);
   TIERLINE_TRY(ReadValues(container, *chosen, trace.chosen));
   if (const int largest = std::ranges::max(trace.chosen); largest >= trace.experts) {
     return BadFile("the trace names expert %d, but n_experts is %d", largest, trace.experts);
