@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <new>
 
 namespace tierline {
 namespace {
@@ -14,6 +15,13 @@ constexpr int kTagsKeptForDemands = kMaxReadsInFlight / 2;
 constexpr int kMaxFruitlessTries = 16;
 
 }  // namespace
+
+absl::Status ReadGroup::status() const {
+  if (!failed()) return absl::OkStatus();
+  if (failure_.error == ECANCELED) return absl::CancelledError("the read was cancelled");
+  return failure_.error == 0 ? failure_.file->EndsEarly(failure_.needed)
+                             : SystemError(failure_.error, "cannot read " + failure_.file->path());
+}
 
 ReadQueue::ReadQueue(const Files& files, std::unique_ptr<Reader> reader, Timeline* timeline)
     : files_(files),
@@ -28,36 +36,48 @@ ReadQueue::ReadQueue(const Files& files, std::unique_ptr<Reader> reader, Timelin
 void ReadQueue::Submit(std::span<const ReadRequest> requests, Priority priority) {
   if (requests.empty()) return;
   const absl::MutexLock lock(&mutex_);
-  for (const ReadRequest& request : requests) {
-    const Extent& extent = request.extent;
-    if (request.group->pending_ == 0) request.group->status_ = absl::OkStatus();
-    const int64_t needed = extent.lead() + extent.bytes;
+  for (const ReadRequest& request : requests) request.group->failure_ = {};
+  for (const ReadRequest& request : requests)
+    Queue(request, priority == Priority::kDemand ? demands_ : guesses_);
+  Dispatch();
+}
+
+void ReadQueue::Queue(const ReadRequest& request, Chunks& queue) {
+  const Extent& extent = request.extent;
+  const File* file = files_[extent.file].get();
+  const int64_t needed = extent.lead() + extent.bytes;
+  try {
     for (int64_t done = 0; done < needed; done += kChunkBytes) {
-      (priority == Priority::kDemand ? demands_ : guesses_)
-          .push_back({files_[extent.file].get(), extent.offset - extent.lead() + done,
-                      std::min(kChunkBytes, needed - done), request.pages + done, request.group});
+      queue.push_back({file, extent.offset - extent.lead() + done,
+                       std::min(kChunkBytes, needed - done), request.pages + done, request.group});
+      if (&queue == &guesses_ && request.group->queued_guesses_++ == 0)
+        request.group->first_guess_ = std::prev(queue.end());
       ++request.group->pending_;
       ++unfinished_;
     }
+  } catch (const std::bad_alloc&) {
+    request.group->failure_ = {file, ENOMEM};
   }
-  Dispatch();
+}
+
+ReadQueue::Chunks ReadQueue::TakeGuesses(const ReadGroup& group) {
+  Chunks taken;
+  if (const int64_t count = std::exchange(group.queued_guesses_, 0); count > 0)
+    taken.splice(taken.end(), guesses_, group.first_guess_, std::next(group.first_guess_, count));
+  return taken;
 }
 
 void ReadQueue::Promote(const ReadGroup& group) {
   const absl::MutexLock lock(&mutex_);
-  const auto belongs = [&](const Chunk& chunk) { return chunk.group == &group; };
-  std::ranges::copy_if(guesses_, std::back_inserter(demands_), belongs);
-  std::erase_if(guesses_, belongs);
+  demands_.splice(demands_.end(), TakeGuesses(group));
   Dispatch();
 }
 
 bool ReadQueue::Cancel(const ReadGroup& group) {
   const absl::MutexLock lock(&mutex_);
-  const auto belongs = [&](const Chunk& chunk) { return chunk.group == &group; };
-  for (const Chunk& chunk : guesses_) {
-    if (belongs(chunk)) Finish(chunk, absl::CancelledError("the guess was wrong"));
-  }
-  return std::erase_if(guesses_, belongs) > 0;
+  const Chunks taken = TakeGuesses(group);
+  FinishCancelled(taken);
+  return !taken.empty();
 }
 
 void ReadQueue::Poll() {
@@ -80,11 +100,8 @@ void ReadQueue::WaitUntil(absl::FunctionRef<bool()> done) {
 void ReadQueue::CancelAll() {
   {
     const absl::MutexLock lock(&mutex_);
-    for (auto* queue : {&demands_, &guesses_}) {
-      for (const Chunk& chunk : *queue)
-        Finish(chunk, absl::CancelledError("the read was cancelled"));
-      queue->clear();
-    }
+    FinishCancelled(std::exchange(demands_, {}));
+    while (!guesses_.empty()) FinishCancelled(TakeGuesses(*guesses_.front().group));
   }
   WaitUntil([this] { return unfinished_ == 0; });
 }
@@ -104,12 +121,16 @@ void ReadQueue::Dispatch() {
     refused_.clear();
     while (!demands_.empty() || !guesses_.empty()) {
       const Priority priority = demands_.empty() ? Priority::kGuess : Priority::kDemand;
-      std::deque<Chunk>& queue = priority == Priority::kDemand ? demands_ : guesses_;
+      Chunks& queue = priority == Priority::kDemand ? demands_ : guesses_;
       if (!HasRoomFor(queue.front(), priority)) break;
       const int tag = free_tags_.back();
       free_tags_.pop_back();
-      Chunk& chunk = in_flight_[tag] = queue.front();
-      queue.pop_front();
+      in_flight_[tag].splice(in_flight_[tag].end(), queue, queue.begin());
+      Chunk& chunk = in_flight_[tag].front();
+      if (priority == Priority::kGuess) {
+        --chunk.group->queued_guesses_;
+        chunk.group->first_guess_ = queue.begin();
+      }
       chunk.direct = chunk.file->direct();
       if (timeline_ != nullptr)
         chunk.event = {"drive", priority == Priority::kDemand ? "read" : "guess", Timeline::Now(),
@@ -135,12 +156,13 @@ void ReadQueue::Reap(bool wait) {
 }
 
 void ReadQueue::Settle(const ReadResult& ended) {
-  Chunk chunk = in_flight_[ended.tag];
+  Chunks settled = std::exchange(in_flight_[ended.tag], {});
+  Chunk& chunk = settled.front();
   free_tags_.push_back(ended.tag);
   bytes_in_flight_ -= chunk.bytes();
   if (timeline_ != nullptr) timeline_->End(chunk.event);
   chunk.file->ForgetPages(chunk.offset, chunk.bytes());
-  if (ended.result >= chunk.needed) return Finish(chunk, absl::OkStatus());
+  if (ended.result >= chunk.needed) return Finish(chunk, {});
 
   const auto error = static_cast<int>(std::max<int64_t>(-ended.result, 0));
   const bool direct_refused = error == EINVAL && chunk.direct;
@@ -149,20 +171,22 @@ void ReadQueue::Settle(const ReadResult& ended) {
   const bool may_pass =
       error == 0 || direct_refused || error == EINTR || error == EAGAIN || error == ECANCELED;
   const int64_t whole_pages = std::max<int64_t>(ended.result, 0) / kPageBytes * kPageBytes;
-  if (!may_pass || (whole_pages == 0 && ++chunk.fruitless_tries > kMaxFruitlessTries)) {
-    return Finish(chunk, error == 0 ? chunk.file->EndsEarly(chunk.offset + chunk.needed)
-                                    : SystemError(error, "cannot read " + chunk.file->path()));
-  }
+  if (!may_pass || (whole_pages == 0 && ++chunk.fruitless_tries > kMaxFruitlessTries))
+    return Finish(chunk, {chunk.file, error, chunk.offset + chunk.needed});
   chunk.offset += whole_pages;
   chunk.pages += whole_pages;
   chunk.needed -= whole_pages;
-  demands_.push_front(chunk);
+  demands_.splice(demands_.begin(), settled);
 }
 
-void ReadQueue::Finish(const Chunk& chunk, const absl::Status& status) {
-  chunk.group->status_.Update(status);
+void ReadQueue::Finish(const Chunk& chunk, const ReadGroup::Failure& failure) {
+  if (!chunk.group->failed()) chunk.group->failure_ = failure;
   chunk.group->pending_.fetch_sub(1, std::memory_order_release);
   --unfinished_;
+}
+
+void ReadQueue::FinishCancelled(const Chunks& chunks) {
+  for (const Chunk& chunk : chunks) Finish(chunk, {chunk.file, ECANCELED});
 }
 
 }  // namespace tierline

@@ -9,7 +9,7 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -26,17 +26,46 @@ inline constexpr int64_t kMaxBufferedBytes = 2 * kMiB;
 
 enum class Priority : uint8_t { kDemand, kGuess };
 
+class ReadGroup;
+
+// A piece of a request, as the queue keeps it.
+struct ReadChunk {
+  const File* file;
+  int64_t offset;
+  int64_t needed;  // The rest of the last page may lie beyond the end of the file.
+  uint8_t* pages;
+  ReadGroup* group;
+  bool direct = false;
+  int fruitless_tries = 0;
+  Timeline::Event event = {};
+
+  int64_t bytes() const { return RoundUp(needed, kPageBytes); }
+};
+
 // Reads that are waited for together. Must outlive them, as must their buffers.
 class ReadGroup {
  public:
   // Acquire: pairs with the release by the last read, so that the data and status are visible.
   bool done() const { return pending_.load(std::memory_order_acquire) == 0; }
-  const absl::Status& status() const { return status_; }  // Once done.
+  // Both once done.
+  bool failed() const { return failure_.file != nullptr; }
+  absl::Status status() const;
 
  private:
   friend class ReadQueue;
+
+  // Plain data, since a read must be able to end when there is no memory for a message.
+  struct Failure {
+    const File* file = nullptr;
+    int error = 0;  // An errno, or 0 if the file ends before `needed`.
+    int64_t needed = 0;
+  };
+
   std::atomic<int64_t> pending_ = 0;
-  absl::Status status_;
+  Failure failure_;
+  // Its guesses that have not started lie side by side in the queue, from this one.
+  std::list<ReadChunk>::iterator first_guess_;
+  mutable int64_t queued_guesses_ = 0;
 };
 
 struct ReadRequest {
@@ -45,7 +74,7 @@ struct ReadRequest {
   ReadGroup* group;
 };
 
-// Thread-safe.
+// Thread-safe. No call throws: without memory to queue a read, its group fails.
 class ReadQueue {
  public:
   ReadQueue(const Files& files, std::unique_ptr<Reader> reader, Timeline* timeline = nullptr);
@@ -53,7 +82,7 @@ class ReadQueue {
   ReadQueue& operator=(const ReadQueue&) = delete;
   ~ReadQueue() { CancelAll(); }
 
-  // A group's requests all come in one call. It may be used again once it is done.
+  // A group's requests come side by side in one call. It may be used again once it is done.
   void Submit(std::span<const ReadRequest> requests, Priority priority);
   // Makes what is left of a guess a demand.
   void Promote(const ReadGroup& group);
@@ -69,25 +98,20 @@ class ReadQueue {
   std::string_view method() const { return reader_->name(); }
 
  private:
-  struct Chunk {
-    const File* file;
-    int64_t offset;
-    int64_t needed;  // The rest of the last page may lie beyond the end of the file.
-    uint8_t* pages;
-    ReadGroup* group;
-    bool direct = false;
-    int fruitless_tries = 0;
-    Timeline::Event event = {};
+  using Chunk = ReadChunk;
+  // Lists, so that moving a chunk from one to another cannot fail.
+  using Chunks = std::list<Chunk>;
 
-    int64_t bytes() const { return RoundUp(needed, kPageBytes); }
-  };
-
+  void Queue(const ReadRequest& request, Chunks& queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Chunks TakeGuesses(const ReadGroup& group) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool HasRoomFor(const Chunk& chunk, Priority priority) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Dispatch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Reap(bool wait) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Settle(const ReadResult& ended) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Finish(const Chunk& chunk, const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Finish(const Chunk& chunk, const ReadGroup::Failure& failure)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FinishCancelled(const Chunks& chunks) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Files& files_;
   const std::unique_ptr<Reader> reader_;
@@ -97,9 +121,9 @@ class ReadQueue {
   absl::Mutex mutex_;
   absl::CondVar reaped_;
   bool reaping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::deque<Chunk> demands_ ABSL_GUARDED_BY(mutex_);
-  std::deque<Chunk> guesses_ ABSL_GUARDED_BY(mutex_);
-  std::array<Chunk, kMaxReadsInFlight> in_flight_ ABSL_GUARDED_BY(mutex_){};  // By tag.
+  Chunks demands_ ABSL_GUARDED_BY(mutex_);
+  Chunks guesses_ ABSL_GUARDED_BY(mutex_);
+  std::array<Chunks, kMaxReadsInFlight> in_flight_ ABSL_GUARDED_BY(mutex_);  // One for each tag.
   std::vector<int> free_tags_ ABSL_GUARDED_BY(mutex_);
   int64_t bytes_in_flight_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<ReadOp> batch_ ABSL_GUARDED_BY(mutex_);

@@ -28,7 +28,7 @@ struct ReadResult {
 };
 
 // One thread may be in Submit while another is in Reap. The owner reaps every read before it
-// destroys the reader.
+// destroys the reader. Neither call may throw; their lists have room for every read.
 class Reader {
  public:
   virtual ~Reader() = default;

@@ -9,15 +9,14 @@ namespace tierline {
 
 absl::Status SystemError(int error_number, std::string_view what) {
   const std::string message =
-      absl::StrFormat("%s: %s", what, std::generic_category().message(error_number));
+      Message("%s: %s", what, std::generic_category().message(error_number));
   if (error_number == ENOMEM) return absl::ResourceExhaustedError(message);
   return error_number == ENOENT ? absl::NotFoundError(message) : absl::AbortedError(message);
 }
 
 absl::Status WithContext(std::string_view context, const absl::Status& status) {
-  return status.ok()
-             ? status
-             : absl::Status(status.code(), absl::StrFormat("%s: %s", context, status.message()));
+  return status.ok() ? status
+                     : absl::Status(status.code(), Message("%s: %s", context, status.message()));
 }
 
 std::string Printable(std::string_view text) {

@@ -28,27 +28,35 @@
 
 namespace tierline {
 
+// absl::StrFormat allocates in a destructor, and so would end a process that is out of memory.
+template <class... Args>
+std::string Message(const absl::FormatSpec<Args...>& format, const Args&... args) {
+  std::string text(absl::SNPrintF(nullptr, 0, format, args...), '\0');
+  absl::SNPrintF(text.data(), text.size() + 1, format, args...);
+  return text;
+}
+
 // The caller asked for something that makes no sense.
 template <class... Args>
 absl::Status BadArgument(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::InvalidArgumentError(absl::StrFormat(format, args...));
+  return absl::InvalidArgumentError(Message(format, args...));
 }
 
 // A file is damaged, or is not what it should be.
 template <class... Args>
 absl::Status BadFile(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::DataLossError(absl::StrFormat(format, args...));
+  return absl::DataLossError(Message(format, args...));
 }
 
 // The input is sound, but Tierline does not implement it.
 template <class... Args>
 absl::Status Unsupported(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::UnimplementedError(absl::StrFormat(format, args...));
+  return absl::UnimplementedError(Message(format, args...));
 }
 
 template <class... Args>
 absl::Status OverBudget(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::ResourceExhaustedError(absl::StrFormat(format, args...));
+  return absl::ResourceExhaustedError(Message(format, args...));
 }
 
 // The operating system refused.

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <deque>
 #include <thread>
 
 #include "io/reader.h"
@@ -16,6 +15,8 @@ constexpr int kThreads = 16;
 class ThreadReader final : public Reader {
  public:
   ThreadReader() {
+    waiting_.reserve(kMaxReadsInFlight);
+    ended_.reserve(kMaxReadsInFlight);
     for (int i = 0; i < kThreads; ++i)
       threads_.emplace_back([this](const std::stop_token& stop) { Serve(stop); });
   }
@@ -48,7 +49,7 @@ class ThreadReader final : public Reader {
         continue;
       }
       const ReadOp read = waiting_.front();
-      waiting_.pop_front();
+      waiting_.erase(waiting_.begin());
       mutex_.Unlock();
       const ssize_t got = pread(read.descriptor, read.buffer, read.bytes, read.offset);
       const int64_t result = got < 0 ? -errno : got;
@@ -61,7 +62,7 @@ class ThreadReader final : public Reader {
   absl::Mutex mutex_;
   absl::CondVar work_arrived_;
   absl::CondVar read_ended_;
-  std::deque<ReadOp> waiting_ ABSL_GUARDED_BY(mutex_);
+  std::vector<ReadOp> waiting_ ABSL_GUARDED_BY(mutex_);
   std::vector<ReadResult> ended_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::jthread> threads_;  // Last, so that they stop before the rest is destroyed.
 };

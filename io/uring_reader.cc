@@ -13,7 +13,10 @@ constexpr uint64_t kIgnoredTag = ~uint64_t{1};
 // Buffers are not registered: that would count the whole budget against RLIMIT_MEMLOCK.
 class UringReader final : public Reader {
  public:
-  UringReader() : setup_result_(io_uring_queue_init(kMaxReadsInFlight, &ring_, 0)) {}
+  UringReader() {
+    entries_.reserve(kMaxReadsInFlight);
+    setup_result_ = io_uring_queue_init(kMaxReadsInFlight, &ring_, 0);
+  }
   UringReader(const UringReader&) = delete;
   UringReader& operator=(const UringReader&) = delete;
   ~UringReader() override {
@@ -74,7 +77,7 @@ class UringReader final : public Reader {
 
  private:
   io_uring ring_{};
-  int setup_result_;
+  int setup_result_ = 0;
   std::vector<io_uring_sqe*> entries_;
 };
 

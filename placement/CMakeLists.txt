@@ -13,6 +13,7 @@ add_library(
   plan.cc
   plan_file.cc
   planner.cc
+  ram_budget.cc
   routing.cc
   sim_caches.cc
   simulator.cc

@@ -12,7 +12,6 @@
 namespace tierline {
 namespace {
 
-constexpr int64_t kPageTableShare = 512;
 constexpr int64_t kLibraryBytes = 4 * kMiB;    // oneTBB, hwloc, the reader and per-call lists.
 constexpr int64_t kForecastBytes = 48 * kKiB;  // For a layer, beyond what its experts count for.
 constexpr int64_t kExpertBytes = 256;          // For each, cached or not: its forecast and its log.
@@ -165,8 +164,11 @@ class RamPlanner {
     plan_.row_cache_bytes = std::max(2 * largest_row, kMiB);
     plan_.scratch_bytes = RoundUp(one_token + 256 * kKiB, kPageBytes);
     plan_.thread_scratch_bytes = RoundUp(4 * ScratchFloats(widest_), kPageBytes);
-    const int64_t units =
-        plan_.cache_bytes / smallest_expert_ + plan_.row_cache_bytes / kPageBytes + 1024;
+    plan_.cache_limits = {.least_bytes = plan_.cache_bytes,
+                          .smallest_unit = smallest_expert_,
+                          .most_units = expert_count_,
+                          .paid_units = plan_.cache_bytes / smallest_expert_ + 1024};
+    const int64_t units = plan_.cache_limits.paid_units + plan_.row_cache_bytes / kPageBytes;
     plan_.overhead_bytes = footprints_.manifest_bytes + expert_count_ * kExpertBytes +
                            kLibraryBytes + kMaxBufferedBytes + plan_.request.threads * kStackBytes +
                            units * Ledger::kBytesPerUnit;
@@ -298,6 +300,8 @@ class RamPlanner {
     }
     const int64_t units = std::min(std::min(left_, useful) / smallest_expert_, expert_count_);
     plan_.overhead_bytes += Take(units * Ledger::kBytesPerUnit);
+    plan_.cache_limits.paid_units += units;
+    plan_.cache_limits.most_bytes = plan_.cache_bytes + useful / kPageBytes * kPageBytes;
     plan_.cache_bytes += Take(std::min(left_, useful));
   }
 

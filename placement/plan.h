@@ -44,6 +44,17 @@ struct TableCachePlan {
   int64_t buffers = 0;  // Reads in flight.
 };
 
+inline constexpr int64_t kPageTableShare = 512;  // Bytes of memory to a byte of page tables.
+
+// How far the RAM cache can shrink or grow after open.
+struct CacheLimits {
+  int64_t least_bytes = 0;
+  int64_t most_bytes = 0;  // More could never be filled.
+  int64_t smallest_unit = 1;
+  int64_t most_units = 0;
+  int64_t paid_units = 0;  // Whose bookkeeping is in the plan.
+};
+
 // Whether a weight's rows go through that cache.
 bool IsTableRows(const Weight& weight);
 
@@ -69,6 +80,7 @@ struct Plan {
   std::vector<WeightPlan> weights;  // In RAM. Indexed like the manifest's.
   PerClass<int64_t> resident_bytes{};
   int64_t cache_bytes = 0;  // Experts, and whatever else is leased.
+  CacheLimits cache_limits;
   // Bands of dense weights in transit; experts, if leases fill the cache.
   int64_t stream_bytes = 0;
   int64_t row_cache_bytes = 0;       // Rows of other weights.

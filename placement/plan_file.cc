@@ -5,8 +5,8 @@
 namespace tierline {
 namespace {
 
-constexpr const char* kFormat = "tierline-plan";
-constexpr int kVersion = 1;
+constexpr const char* kPlanFormat = "tierline-plan";
+constexpr int kPlanVersion = 1;
 
 // None names a file, so that a plan from a stranger cannot.
 constexpr std::array kOptions = {"ram",          "host-ram", "kv-ram",  "vram",
@@ -63,7 +63,7 @@ absl::Status Fill(const FileJson& json, PlanFile& plan) {
 }  // namespace
 
 absl::StatusOr<PlanFile> PlanFile::Read(const std::filesystem::path& path) {
-  TIERLINE_ASSIGN(const FileJson json, ReadOwnJson(path, kFormat, kVersion));
+  TIERLINE_ASSIGN(const FileJson json, ReadOwnJson(path, kPlanFormat, kPlanVersion));
   PlanFile plan;
   TIERLINE_TRY(WithContext(path.string(), Fill(json, plan)));
   return plan;
@@ -71,8 +71,8 @@ absl::StatusOr<PlanFile> PlanFile::Read(const std::filesystem::path& path) {
 
 Json PlanFile::ToJson() const {
   Json json = {
-      {"format", kFormat},
-      {"version", kVersion},
+      {"format", kPlanFormat},
+      {"version", kPlanVersion},
       {"model", {{"name", model_name}, {"layout", absl::StrFormat("%016x", model_layout)}}},
       {"options", Json::object()},
       {"choices", {{"chunk_tokens", choices.chunk_tokens}}}};

@@ -1,7 +1,5 @@
 #include "placement/units.h"
 
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
 
 #include "io/sizes.h"
@@ -29,10 +27,11 @@ std::map<int, int> CountsOfExperts(const Manifest& manifest) {
 }
 
 std::vector<UnitKey> DistinctExperts(int layer, std::span<const int32_t> experts) {
-  absl::flat_hash_set<int32_t> seen;
+  std::vector<bool> seen(experts.empty() ? 0 : std::ranges::max(experts) + 1);
   std::vector<UnitKey> units;
   for (const int32_t expert : experts) {
-    if (seen.insert(expert).second) units.push_back(UnitKey::Expert(layer, expert));
+    if (!seen[expert]) units.push_back(UnitKey::Expert(layer, expert));
+    seen[expert] = true;
   }
   return units;
 }
@@ -52,7 +51,8 @@ UnitExtents ExtentsOf(const UnitKey& unit, const Manifest& manifest, const Plan&
 int64_t UnitBytes(const UnitExtents& extents) {
   int64_t bytes = 0;
   for (const Extent& extent : extents) bytes += RoundUp(extent.bytes - 1, kPageBytes) + kPageBytes;
-  return bytes;
+  // An expert that is all side data still needs a place.
+  return std::max(bytes, kPageBytes);
 }
 
 std::vector<Extent> ResidentExtents(const Weight& weight, const WeightPlan& plan,

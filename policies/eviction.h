@@ -35,6 +35,7 @@ class EvictionPolicy {
  public:
   virtual ~EvictionPolicy() = default;
 
+  // Takes all the memory that the other calls will need for the unit.
   virtual void Admitted(Slot slot, const UnitKey& unit, int64_t bytes) = 0;
   virtual void Used(Slot slot) = 0;
   virtual void Released(Slot /*slot*/) {}  // By its last pin.

@@ -33,6 +33,8 @@ Forecast::Forecast(std::span<const int> experts_by_layer, int window)
     layer.rates.resize(experts);
     layer.ages.resize(experts);
     layer.waits.resize(experts, 1 / kLeastRate);
+    uses_.reserve(experts);
+    soon_.reserve(experts);
   }
 }
 

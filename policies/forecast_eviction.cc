@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "io/reserve.h"
 #include "policies/vectorised.h"
 
 namespace tierline {
@@ -18,6 +19,9 @@ float SizeFactor(int64_t bytes) {
   return share(static_cast<float>(bytes)) / share(kUsualBytes);
 }
 
+// A miss looks at this many of a layer's experts, so that its cost does not grow with their number.
+constexpr size_t kMostSearched = 1024;
+
 std::vector<int> InOrder(const ExpertCounts& counts) {
   std::vector<int> experts;
   for (const auto& [number, count] : counts) experts.push_back(count);
@@ -31,16 +35,22 @@ ForecastEviction::ForecastEviction(const ExpertCounts& counts, int window)
   for (const auto& [number, count] : counts) {
     index_of_layer_[number] = static_cast<int>(layers_.size());
     layers_.push_back({number, std::vector(count, -1), std::vector<float>(count), Tournament(count),
-                       std::vector(count, -1)});
+                       std::vector(count, -1), std::vector<bool>(count)});
+    layers_.back().expected.reserve(count);
   }
 }
 
 void ForecastEviction::Admitted(Slot slot, const UnitKey& unit, int64_t bytes) {
   if (slot >= std::ssize(places_)) places_.resize(slot + 1);
+  Reserve(refused_, places_.size());
   const auto layer = unit.is_expert() ? index_of_layer_.find(unit.layer) : index_of_layer_.end();
   if (layer == index_of_layer_.end()) {
     places_[slot] = {.last_used = calls_};
     return others_->Admitted(slot, unit, bytes);
+  }
+  if (!class_of_size_.contains(bytes)) {
+    for (Layer& each : layers_) Reserve(each.worst_of_class, class_of_size_.size() + 1);
+    ReserveEntries(class_of_size_, class_of_size_.size() + 1);
   }
   const Place& place =
       places_[slot] = {layer->second, static_cast<int>(unit.begin), SizeFactor(bytes)};
@@ -78,8 +88,11 @@ void ForecastEviction::Removed(Slot slot) {
 
 void ForecastEviction::Expected(Slot slot) {
   const Place& place = places_[slot];
-  if (place.layer >= 0 && std::exchange(layers_[place.layer].sizes[place.expert], 0) != 0)
-    layers_[place.layer].expected.push_back(place.expert);
+  if (place.layer < 0) return;
+  Layer& layer = layers_[place.layer];
+  layer.sizes[place.expert] = 0;
+  if (!layer.is_listed[place.expert]) layer.expected.push_back(place.expert);
+  layer.is_listed[place.expert] = true;
 }
 
 void ForecastEviction::Routed(int number, std::span<const int32_t> experts, int64_t tokens) {
@@ -98,6 +111,7 @@ TIERLINE_VECTORISED void ForecastEviction::Rekey(int index) {
   Layer& layer = layers_[index];
   const std::span<const float> waits = forecast_.Waits(index);
   for (const int expert : layer.expected) {
+    layer.is_listed[expert] = false;
     if (layer.slots[expert] >= 0) layer.sizes[expert] = places_[layer.slots[expert]].size;
   }
   layer.expected.clear();
@@ -149,12 +163,20 @@ std::optional<Slot> ForecastEviction::Victim(absl::FunctionRef<bool(Slot)> may_g
   return victim ? victim : other;
 }
 
+std::pair<size_t, size_t> ForecastEviction::Searched(const Layer& layer) {
+  const size_t count = layer.classes.size();
+  if (count <= kMostSearched) return {0, count};
+  const size_t begin = std::min(layer.keys.winner(), count - kMostSearched);
+  return {begin, begin + kMostSearched};
+}
+
 ForecastEviction::Key ForecastEviction::WorstOfClass(Layer& layer, int32_t size_class) {
   layer.worst_of_class.resize(class_of_size_.size(), kUnknown);
   if (layer.worst_of_class[size_class] != kUnknown) return layer.worst_of_class[size_class];
   const std::span<const Key> keys = layer.keys.all();
   Key worst = kStays;
-  for (size_t expert = 0; expert < layer.classes.size(); ++expert)
+  const auto [begin, end] = Searched(layer);
+  for (size_t expert = begin; expert < end; ++expert)
     worst = std::max(worst, keys[expert] | (layer.classes[expert] == size_class ? 0 : kStays));
   return layer.worst_of_class[size_class] = worst;
 }
@@ -169,7 +191,8 @@ bool ForecastEviction::IsInWorstQuarter(int index, Key key) const {
     const int other = (index + step) % forecast_.layers();
     const float bar = wait - std::bit_cast<float>(FromNow(other, 0));
     const Key least = other == index ? key : std::max(std::bit_cast<Key>(bar), kStays);
-    for (const Key each : layers_[other].keys.all()) {
+    const auto [begin, end] = Searched(layers_[other]);
+    for (const Key each : layers_[other].keys.all().subspan(begin, end - begin)) {
       worse += each > least ? 1 : 0;
       all += each != kStays ? 1 : 0;
     }
@@ -187,7 +210,7 @@ TIERLINE_VECTORISED std::optional<Slot> ForecastEviction::WorstOfSize(int32_t si
   if (worst == kStays || !IsInWorstQuarter(home, layers_[home].worst_of_class[size_class]))
     return std::nullopt;
   const Layer& layer = layers_[home];
-  size_t expert = 0;
+  size_t expert = Searched(layer).first;
   while (layer.keys.all()[expert] != layer.worst_of_class[size_class] ||
          layer.classes[expert] != size_class)
     ++expert;

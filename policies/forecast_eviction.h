@@ -54,6 +54,7 @@ class ForecastEviction final : public EvictionPolicy {
     std::vector<float> sizes;      // What its wait is multiplied by; 0 while it is expected.
     Tournament keys;               // kStays if it is absent or pinned.
     std::vector<int32_t> classes;  // Of size.
+    std::vector<bool> is_listed;   // In the next.
     std::vector<int> expected;
     std::vector<Key> worst_of_class;  // Found on demand, and dropped at any change.
   };
@@ -68,6 +69,8 @@ class ForecastEviction final : public EvictionPolicy {
   void SetKey(Slot slot, bool may_go);
   // Adds the time until the layer runs.
   Key FromNow(int index, Key key) const;
+  // The experts among which a victim of some size is sought.
+  static std::pair<size_t, size_t> Searched(const Layer& layer);
   Key WorstOfClass(Layer& layer, int32_t size_class);
   std::optional<Slot> WorstOfSize(int32_t size_class);
   bool IsInWorstQuarter(int index, Key key) const;

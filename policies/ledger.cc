@@ -1,11 +1,19 @@
 #include "policies/ledger.h"
 
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
 #include <utility>
+
+#include "io/reserve.h"
 
 namespace tierline {
 
 Ledger::Ledger(int64_t capacity, std::unique_ptr<EvictionPolicy> policy)
-    : capacity_(capacity), policy_(std::move(policy)), space_(capacity) {}
+    : capacity_(capacity),
+      first_capacity_(capacity),
+      policy_(std::move(policy)),
+      space_(capacity, capacity) {}
 
 std::optional<Slot> Ledger::Find(const UnitKey& unit) const {
   const auto found = slots_.find(unit);
@@ -15,6 +23,9 @@ std::optional<Slot> Ledger::Find(const UnitKey& unit) const {
 std::optional<Slot> Ledger::Admit(const UnitKey& unit, int64_t bytes,
                                   absl::FunctionRef<bool(Slot)> may_evict) {
   if (pinned_bytes_ + bytes > capacity_) return std::nullopt;
+  ReserveEntries(slots_, slots_.size() + 1);
+  Reserve(entries_, entries_.size() + 1);
+  Reserve(free_slots_, entries_.size() + 1);
   std::optional<Range> range;
   while (!(range = space_.Allocate(bytes))) {
     auto victim = VictimOfSize(bytes);
@@ -28,11 +39,13 @@ std::optional<Slot> Ledger::Admit(const UnitKey& unit, int64_t bytes,
     entries_.emplace_back();
   }
   const Slot slot = free_slots_.back();
+  absl::Cleanup undo = [&] { space_.Free(*range); };
+  policy_->Admitted(slot, unit, bytes);
+  std::move(undo).Cancel();
   free_slots_.pop_back();
   slots_.emplace(unit, slot);
   used_bytes_ += bytes;
   pinned_bytes_ += bytes;
-  policy_->Admitted(slot, unit, bytes);
   entries_[slot] = {.unit = unit, .range = *range, .pins = 1};
   return slot;
 }
@@ -58,6 +71,22 @@ void Ledger::EvictDownTo(int64_t bytes) {
   for (std::optional<Slot> victim; used_bytes_ > bytes && (victim = Victim());) Evict(*victim);
 }
 
+void Ledger::Resize(int64_t capacity) {
+  std::vector<Range> taken;
+  for (const Entry& entry : entries_) {
+    if (entry.range.bytes > 0) taken.push_back(entry.range);
+  }
+  std::ranges::sort(taken, {}, &Range::offset);
+  space_ = RangeAllocator(capacity, first_capacity_, taken);
+  capacity_ = capacity;
+  past_capacity_ = 0;
+  for (Slot slot = 0; slot < std::ssize(entries_); ++slot) {
+    if (entries_[slot].range.end() <= capacity) continue;
+    ++past_capacity_;
+    entries_[slot].pins > 0 ? Forget(slot) : Evict(slot);
+  }
+}
+
 std::optional<Slot> Ledger::Victim() {
   return policy_->Victim([this](Slot slot) { return entries_[slot].pins == 0; });
 }
@@ -75,8 +104,10 @@ void Ledger::Evict(Slot slot) {
 }
 
 void Ledger::Remove(Slot slot) {
-  space_.Free(entries_[slot].range);
-  used_bytes_ -= entries_[slot].range.bytes;
+  const Range range = std::exchange(entries_[slot].range, {});
+  space_.Free(range);
+  used_bytes_ -= range.bytes;
+  if (range.end() > capacity_) --past_capacity_;
   policy_->Removed(slot);
   free_slots_.push_back(slot);
 }

@@ -1,5 +1,5 @@
 // Which unit holds which range of a pool. The capacity is hard: when pins leave no room,
-// admission fails.
+// admission fails. Only Admit and Resize allocate, and the ledger stays sound if they throw.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -36,10 +36,16 @@ class Ledger {
   void Forget(Slot slot);
   // As far as pins allow.
   void EvictDownTo(int64_t bytes);
+  // Units past the new capacity go, pinned ones with their last pin. Room beyond the first capacity
+  // is other memory, so no unit lies across the two.
+  void Resize(int64_t capacity);
+  bool HoldsPastCapacity() const { return past_capacity_ > 0; }
 
   EvictionPolicy& policy() { return *policy_; }
 
   Range RangeOf(Slot slot) const { return entries_[slot].range; }
+  int64_t capacity() const { return capacity_; }
+  size_t slots() const { return entries_.size(); }  // Admit returns at most this.
   int64_t used_bytes() const { return used_bytes_; }
   int64_t free_bytes() const { return capacity_ - used_bytes_; }
   int64_t pinned_bytes() const { return pinned_bytes_; }
@@ -63,6 +69,8 @@ class Ledger {
   void Remove(Slot slot);
 
   int64_t capacity_;
+  int64_t first_capacity_;
+  int64_t past_capacity_ = 0;  // Units.
   std::unique_ptr<EvictionPolicy> policy_;
   RangeAllocator space_;
   std::vector<Entry> entries_;  // By slot.

@@ -21,6 +21,7 @@ constexpr float kKeptBetweenTokens = 0.3F;
 
 SimilarTokens::SimilarTokens(std::span<const int> experts_by_layer, int window)
     : window_(window), likeness_(window) {
+  neighbours_.reserve(window);
   for (const int experts : experts_by_layer) {
     layers_.push_back({std::vector<uint64_t>(size_t{1} * experts * (window / 64)),
                        std::vector<uint16_t>(size_t{kMostChoices} * window),

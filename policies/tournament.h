@@ -13,32 +13,41 @@ class Tournament {
  public:
   static constexpr int32_t kLeast = -1;
 
-  explicit Tournament(int count)
-      : heats_((count + kHeat - 1) / kHeat, kLeast), keys_(heats_.size() * kHeat, kLeast) {}
-
-  std::span<const int32_t> all() const { return keys_; }
-  int32_t largest() const { return largest_; }
-  // The first of those that have it.
-  size_t winner() const {
-    const size_t first = kHeat * FirstOfLargest(heats_);
-    return first + FirstOfLargest({&keys_[first], kHeat});
+  explicit Tournament(int count) {
+    do {
+      count = (count + kHeat - 1) / kHeat;
+      rounds_.emplace_back(std::max(count, 1) * kHeat, kLeast);
+    } while (count > 1);
   }
 
-  void Set(size_t index, int32_t key) {
-    int32_t& heat = heats_[index / kHeat];
-    if (std::exchange(keys_[index], key) < heat || key >= heat) {
-      heat = std::max(heat, key);
-      largest_ = std::max(largest_, key);
-    } else if (std::exchange(heat, OfHeat(index / kHeat)) == largest_) {
-      largest_ = Largest(heats_);
+  std::span<const int32_t> all() const { return rounds_[0]; }
+  int32_t largest() const { return largest_; }
+  // The first of those that have it.
+  [[gnu::always_inline]] size_t winner() const {
+    size_t index = 0;
+    for (size_t round = rounds_.size(); round-- > 0;)
+      index = kHeat * index + FirstOfLargest(Heat(round, index));
+    return index;
+  }
+
+  [[gnu::always_inline]] void Set(size_t index, int32_t key) {
+    for (size_t round = 0; round < rounds_.size(); ++round, index /= kHeat) {
+      const int32_t before = std::exchange(rounds_[round][index], key);
+      const int32_t won = round + 1 < rounds_.size() ? rounds_[round + 1][index / kHeat] : largest_;
+      if (key < won && before < won) return;
+      if (key < won) key = Largest(Heat(round, index / kHeat));
     }
+    largest_ = key;
   }
 
   template <class Change>
   [[gnu::always_inline]] void ChangeAll(Change change) {
-    change(std::span(keys_));
-    for (size_t heat = 0; heat < heats_.size(); ++heat) heats_[heat] = OfHeat(heat);
-    largest_ = Largest(heats_);
+    change(std::span(rounds_[0]));
+    for (size_t round = 0; round + 1 < rounds_.size(); ++round) {
+      for (size_t heat = 0; heat < rounds_[round].size() / kHeat; ++heat)
+        rounds_[round + 1][heat] = Largest(Heat(round, heat));
+    }
+    largest_ = Largest(Heat(rounds_.size() - 1, 0));
   }
 
  private:
@@ -56,12 +65,12 @@ class Tournament {
       first = std::min(first, i | (keys[i] == largest_ ? 0 : INT32_MAX));
     return first;
   }
-  [[gnu::always_inline]] int32_t OfHeat(size_t heat) const {
-    return Largest({&keys_[heat * kHeat], kHeat});
+  [[gnu::always_inline]] std::span<const int32_t> Heat(size_t round, size_t heat) const {
+    return {&rounds_[round][heat * kHeat], kHeat};
   }
 
-  std::vector<int32_t> heats_;  // The largest of each kHeat keys.
-  std::vector<int32_t> keys_;
+  // The keys, then the largest of each kHeat of them, and so on to one heat.
+  std::vector<std::vector<int32_t>> rounds_;
   int32_t largest_ = kLeast;
 };
 

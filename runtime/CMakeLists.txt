@@ -1,6 +1,7 @@
 add_library(
   tierline_runtime STATIC
   api_call.cc
+  budget_keeper.cc
   c_api.cc
   device.cc
   executor.cc
@@ -54,7 +55,8 @@ target_link_libraries(tierline_gpu PUBLIC tierline_placement)
 
 # What hosts link: the C API and nothing else.
 add_library(tierline SHARED include/tierline/tierline.h)
-target_include_directories(tierline PUBLIC include)
+add_library(tierline::tierline ALIAS tierline)
+target_include_directories(tierline PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(tierline PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,tierline_runtime> tierline_gpu)
 target_link_options(tierline PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                     LINKER:--no-undefined)

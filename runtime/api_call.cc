@@ -38,20 +38,28 @@ absl::Status CheckArrays(std::initializer_list<Array> arrays) {
   return absl::OkStatus();
 }
 
+absl::Status Caught(absl::FunctionRef<absl::Status()> body) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
+    // The standard library and oneTBB throw when they cannot start a thread or list a folder.
+    return absl::AbortedError(error.what());
+  }
+}
+
 }  // namespace
 
 tierline_error* Call(std::initializer_list<Array> arrays,
                      absl::FunctionRef<absl::Status()> body) noexcept {
   try {
     absl::Status status = CheckArrays(arrays);
-    if (status.ok()) status = body();
+    if (status.ok()) status = Caught(body);
     return status.ok() ? nullptr
                        : new tierline_error{CodeOf(status), std::string(status.message())};
   } catch (const std::bad_alloc&) {
     return const_cast<tierline_error*>(&kNoMemory);
-  } catch (const std::exception& error) {
-    // The standard library and oneTBB throw when they cannot start a thread or list a folder.
-    return new (std::nothrow) tierline_error{TIERLINE_SYSTEM, error.what()};
   }
 }
 

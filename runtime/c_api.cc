@@ -122,6 +122,18 @@ tierline_error* tierline_open(const char* path, const tierline_options* options,
 
 void tierline_close(tierline_model* model) { delete model; }
 
+tierline_error* tierline_set_ram_budget(tierline_model* model, int64_t bytes, int32_t timeout_ms) {
+  return Call({{model}}, [&] {
+    if (bytes < 0) return BadArgument("a budget of %d bytes is out of range", bytes);
+    const auto describe = [&](const tierline::RamBudget& now) {
+      model->info.ram_budget = now.budget_bytes;
+      model->info.ram_planned = now.planned_bytes;
+      model->info.cache_bytes = now.cache_bytes;
+    };
+    return model->model->budget->SetRam(bytes, absl::Milliseconds(timeout_ms), describe);
+  });
+}
+
 const char* tierline_class_name(int32_t weight_class) {
   if (weight_class < 0 || weight_class > TIERLINE_KV) return nullptr;
   return weight_class == TIERLINE_KV ? "kv" : ClassName(tierline::kAllClasses[weight_class]).data();

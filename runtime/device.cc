@@ -1,6 +1,7 @@
 #include "runtime/device.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <thread>
@@ -20,6 +21,14 @@ void Arena::Touch(int threads) const {
   std::vector<std::jthread> helpers;
   for (int64_t first = share; first < bytes_; first += share) helpers.emplace_back(touch, first);
   touch(0);
+}
+
+void Arena::KeepOnly(int64_t bytes) const {
+  bytes = std::min(RoundUp(bytes, getpagesize()), bytes_);
+  madvise(data(), bytes, MADV_HUGEPAGE);
+  // A huge page across the edge would take some of it again.
+  madvise(data() + bytes, bytes_ - bytes, MADV_NOHUGEPAGE);
+  madvise(data() + bytes, bytes_ - bytes, MADV_DONTNEED);
 }
 
 absl::StatusOr<Arena> RamDevice::Allocate(int64_t bytes) {

@@ -20,6 +20,8 @@ class Arena {
   int64_t size() const { return bytes_; }
   // For RAM: takes its pages now, and not in the middle of a call.
   void Touch(int threads = 1) const;
+  // For RAM: gives back the pages past `bytes`. Those before may be touched again.
+  void KeepOnly(int64_t bytes) const;
   // Keeps the whole block.
   Arena Slice(int64_t offset, int64_t bytes) const { return {{memory_, data() + offset}, bytes}; }
 
@@ -28,7 +30,8 @@ class Arena {
   int64_t bytes_ = 0;
 };
 
-// Every pool, resident weight and scratch buffer of a model comes from its device, at open.
+// Every pool, resident weight and scratch buffer of a model comes from its device, at open or
+// when its budget grows.
 class Device {
  public:
   virtual ~Device() = default;

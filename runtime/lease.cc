@@ -5,6 +5,11 @@
 #include "runtime/unit_stream.h"
 
 namespace tierline {
+namespace {
+
+bool IsLoaded(const Pin& pin) { return pin->reads.done(); }
+
+}  // namespace
 
 absl::StatusOr<Lease> Lease::OfExperts(const std::shared_ptr<Model>& model, int layer,
                                        std::span<const int32_t> experts, absl::Duration timeout) {
@@ -43,8 +48,13 @@ absl::StatusOr<Lease> Lease::Of(std::shared_ptr<Model> model, std::span<const Un
   Lease lease;
   lease.model_ = std::move(model);
   UnitCache& cache = lease.model_->store->cache();
+  if (units.empty()) return lease;
+  const auto& layers = lease.model_->manifest.expert_layers;
+  lease.views_.reserve(units.size() *
+                       (units[0].is_expert() ? layers.at(units[0].layer).weights.size() : 1));
   if (!resident) {
-    TIERLINE_ASSIGN(lease.loading_, cache.PinAll(units, timeout));
+    TIERLINE_ASSIGN(lease.pins_, cache.PinAll(units, timeout));
+    std::ranges::stable_partition(lease.pins_, IsLoaded);
     return lease;
   }
   for (const UnitKey& unit : units) {
@@ -54,23 +64,29 @@ absl::StatusOr<Lease> Lease::Of(std::shared_ptr<Model> model, std::span<const Un
   return lease;
 }
 
+std::span<const Pin> Lease::Upcoming() const {
+  // Reads start in order, so a later one cannot be running yet.
+  return std::span(pins_).subspan(viewed_,
+                                  std::min<size_t>(pins_.size() - viewed_, kMaxReadsInFlight));
+}
+
 absl::StatusOr<const tierline_view*> Lease::Next() {
-  if (given_ == views_.size() && !loading_.empty()) {
-    WaitForAny(model_->store->cache(), loading_);
-    const auto done =
-        std::ranges::find_if(loading_, [](const Pin& pin) { return pin->reads.done(); });
+  if (given_ == views_.size() && viewed_ < pins_.size()) {
+    WaitForAny(model_->store->cache(), Upcoming());
+    const auto next = pins_.begin() + static_cast<int64_t>(viewed_);
+    const auto done = std::find_if(next, pins_.end(), IsLoaded);
     TIERLINE_TRY((*done)->reads.status());
     AddViews((*done)->key, done->get());
-    ready_.push_back(std::move(*done));
-    loading_.erase(done);
+    std::rotate(next, done, done + 1);
+    ++viewed_;
   }
   return given_ < views_.size() ? &views_[given_++] : nullptr;
 }
 
 bool Lease::IsReady() const {
-  if (given_ < views_.size() || loading_.empty()) return true;
+  if (given_ < views_.size() || viewed_ == pins_.size()) return true;
   model_->store->queue().Poll();
-  return std::ranges::any_of(loading_, [](const Pin& pin) { return pin->reads.done(); });
+  return std::ranges::any_of(Upcoming(), IsLoaded);
 }
 
 void Lease::AddViews(const UnitKey& unit, const CachedUnit* cached) {

@@ -3,7 +3,6 @@
 
 #include <absl/time/time.h>
 
-#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -30,13 +29,14 @@ class Lease {
  private:
   static absl::StatusOr<Lease> Of(std::shared_ptr<Model> model, std::span<const UnitKey> units,
                                   bool resident, absl::Duration timeout);
+  std::span<const Pin> Upcoming() const;
   // `cached` is null for a resident unit.
   void AddViews(const UnitKey& unit, const CachedUnit* cached);
 
   std::shared_ptr<Model> model_;  // First, so that it outlives the pins.
-  std::vector<Pin> loading_;
-  std::vector<Pin> ready_;
-  std::deque<tierline_view> views_;  // A deque, because the host keeps their addresses.
+  std::vector<Pin> pins_;
+  size_t viewed_ = 0;                 // The first so many pins have their views.
+  std::vector<tierline_view> views_;  // Has room for all, because the host keeps their addresses.
   size_t given_ = 0;
 };
 

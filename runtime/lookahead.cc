@@ -89,15 +89,12 @@ absl::Status Lookahead::HintRouterInput(int layer, const float* x, int64_t token
   if (!guessing_ || tokens == 0 || tokens > kMostDecodeTokens || !store_.CachesLayer(next->first))
     return absl::OkStatus();
 
-  const absl::MutexLock lock(&mutex_);
-  if (!guesser_.WantsRouter()) return absl::OkStatus();
+  if (const absl::MutexLock lock(&mutex_); !guesser_.WantsRouter()) return absl::OkStatus();
   const Stopwatch watch;
   std::vector<float> logits(tokens * router.rows);
   const tierline_product product{id, router.rows, logits.data()};
-  mutex_.Unlock();
-  const absl::Status status = CpuMatmul(model_, {&product, 1}, x, tokens, width);
-  mutex_.Lock();
-  TIERLINE_TRY(status);
+  TIERLINE_TRY(CpuMatmul(model_, {&product, 1}, x, tokens, width));
+  const absl::MutexLock lock(&mutex_);
   ScoreByRouter(logits, tokens);
   router_layer_ = next->first;
   guesser_.LearnRouterCost(watch.seconds());

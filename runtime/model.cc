@@ -1,7 +1,6 @@
 #include "runtime/model.h"
 
 #include "io/fingerprint.h"
-#include "io/sizes.h"
 #include "placement/catalogue.h"
 #include "placement/planner.h"
 #include "runtime/gpu/gpu_tier.h"
@@ -59,16 +58,10 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   TIERLINE_ASSIGN(model->plan, PlanFor(model->manifest, request, options,
                                        HardwareOf(path, options, machine, opened)));
   const Plan& plan = model->plan;
-  if (plan.total_bytes() > machine.ram_total) {
-    return OverBudget(
-        "a RAM budget of %s would have this model hold %s, but this machine or container has only "
-        "%s",
-        FormatSize(request.ram_bytes), FormatSize(plan.total_bytes()),
-        FormatSize(machine.ram_total));
-  }
+  TIERLINE_TRY(CheckFitsMachine(RamBudget::AtOpen(plan), machine.ram_total));
 
-  RamDevice ram(topology);
-  Device& device = seams.device != nullptr ? *seams.device : ram;
+  model->ram = std::make_unique<RamDevice>(topology);
+  Device& device = seams.device != nullptr ? *seams.device : *model->ram;
   TIERLINE_ASSIGN(model->scratch, device.Allocate(plan.scratch_bytes));
   model->scratch.Touch();
   TIERLINE_ASSIGN(Arena thread_scratch,
@@ -85,6 +78,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const std::filesystem::path& 
   if (!opened.gpus.empty()) {
     TIERLINE_ASSIGN(model->gpus, GpuTier::Open(*model, std::move(opened.gpus), seams));
   }
+  model->budget = std::make_unique<BudgetKeeper>(*model, device, machine.ram_total);
   model->store->ResetCounters();
   return model;
 }

@@ -8,6 +8,7 @@
 
 #include "placement/expert_roles.h"
 #include "policies/split.h"
+#include "runtime/budget_keeper.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/gpu/vram_cache.h"
 #include "runtime/lookahead.h"
@@ -55,7 +56,9 @@ struct Model {
 
   Manifest manifest;
   std::map<int, absl::StatusOr<ExpertRoles>> roles;  // By layer.
-  Plan plan;
+  Plan plan;                                         // As at open.
+  std::unique_ptr<Device> ram;
+  std::unique_ptr<BudgetKeeper> budget;
   std::unique_ptr<WeightStore> store;
   std::unique_ptr<Lookahead> lookahead;
   std::unique_ptr<RoutingLog> routing_log;

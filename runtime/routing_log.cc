@@ -10,17 +10,17 @@ namespace tierline {
 namespace {
 
 constexpr float kRememberedTokens = 2048;
-constexpr const char* kFormat = "tierline-hot-set";
-constexpr const char* kVersion = "1";
+constexpr const char* kHotSetFormat = "tierline-hot-set";
+constexpr const char* kHotSetVersion = "1";
 
 absl::StatusOr<std::vector<float>> ReadRates(const std::filesystem::path& path,
                                              uint64_t fingerprint, size_t experts) {
   TIERLINE_ASSIGN(const Container file, OpenContainer(path));
-  if (file.metadata.String("format") != kFormat)
+  if (file.metadata.String("format") != kHotSetFormat)
     return BadFile("%s is not a hot set", path.string());
-  if (file.metadata.String("version") != kVersion) {
+  if (file.metadata.String("version") != kHotSetVersion) {
     return Unsupported("%s is a hot set of version %s; this release reads %s", path.string(),
-                       Printable(file.metadata.String("version")), kVersion);
+                       Printable(file.metadata.String("version")), kHotSetVersion);
   }
   if (file.metadata.String("model") != absl::StrFormat("%016x", fingerprint))
     return BadFile("%s is the hot set of another model", path.string());
@@ -103,8 +103,8 @@ absl::Status RoutingLog::SaveHotSet(const std::filesystem::path& path, uint64_t 
   }
   const TensorToWrite tensor{"rates", "F32", {std::ssize(rates)}, std::as_bytes(std::span(rates))};
   return WriteSafetensors(path, {&tensor, 1},
-                          {{"format", kFormat},
-                           {"version", kVersion},
+                          {{"format", kHotSetFormat},
+                           {"version", kHotSetVersion},
                            {"model", absl::StrFormat("%016x", fingerprint)}});
 }
 
@@ -133,7 +133,7 @@ absl::Status RoutingLog::ReadHottest(std::span<const float> rates) {
   }
   std::ranges::stable_sort(ranked, std::greater(), [](const auto& each) { return each.first; });
   std::vector<UnitKey> units;
-  int64_t room = store_.plan.cache_bytes;
+  int64_t room = store_.cache().capacity();
   for (const auto& [rate, unit] : ranked) {
     room -= UnitBytes(ExtentsOf(unit, store_.manifest, store_.plan));
     if (room < 0) break;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "io/reserve.h"
+
 namespace tierline {
 namespace {
 
@@ -22,6 +24,10 @@ TableCache::TableCache(const UnitCache::Context& context, Arena arena)
       counters_(context.counters[WeightClass::kTable]),
       buffers_(sizes_.buffers),
       entries_(sizes_.rows) {
+  // The worker could report no failure, so only hints allocate after this.
+  ReserveEntries(slots_, entries_.size());
+  busy_buffers_.reserve(buffers_.size());
+  requests_.reserve(buffers_.size());
   for (int64_t buffer = 0; buffer < sizes_.buffers; ++buffer)
     free_buffers_.push_back(static_cast<int16_t>(buffer));
 }
@@ -80,7 +86,7 @@ void TableCache::CollectEnded() {
     const Buffer& buffer = buffers_[number];
     if (!buffer.reads.done()) return false;
     entries_[buffer.slot].buffer = -1;
-    if (buffer.reads.status().ok()) {
+    if (!buffer.reads.failed()) {
       std::ranges::copy(buffer.row, RowIn(buffer.slot));
     } else {
       Drop(entries_[buffer.slot]);

@@ -1,7 +1,10 @@
 #include "runtime/unit_cache.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
+#include "io/reserve.h"
 #include "io/sizes.h"
 
 namespace tierline {
@@ -55,6 +58,7 @@ size_t UnitCache::PinInOrder(std::span<const UnitKey> units, std::span<Pin> pins
                              int64_t most_bytes) {
   const absl::MutexLock lock(&mutex_);
   ReleaseEndedReads();
+  const absl::Cleanup undo = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { ForgetAdmitted(); };
   const int64_t pinned_before = ledger_.pinned_bytes();
   size_t next = 0;
   for (; next < units.size() && ledger_.pinned_bytes() - pinned_before < most_bytes; ++next) {
@@ -70,26 +74,24 @@ absl::StatusOr<std::vector<Pin>> UnitCache::PinAll(std::span<const UnitKey> unit
                                                    absl::Duration timeout) {
   int64_t bytes = 0;
   for (const UnitKey& unit : units) bytes += BytesOf(unit);
-  if (bytes > arena_.size()) {
-    return OverBudget(
-        "the lease needs %s at once, and the cache has %s; lease less at a time or raise the "
-        "budget",
-        FormatSize(bytes), FormatSize(arena_.size()));
-  }
   std::vector<Pin> pins;
   pins.reserve(units.size());
+  std::vector<CachedUnit*> held;
+  held.reserve(units.size());
   const absl::Time deadline = absl::Now() + timeout;
   const absl::MutexLock lock(&mutex_);
-  std::vector<CachedUnit*> held;
-  while (ReleaseEndedReads(), !TryPinAll(units, held)) {
-    if (!unattended_.empty()) {
-      mutex_.Unlock();
-      FinishGuesses();
-      mutex_.Lock();
-    } else if (ledger_.pinned_bytes() == 0) {
+  const absl::Cleanup undo = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { ForgetAdmitted(); };
+  while (ReleaseEndedReads(), bytes > ledger_.capacity() || !TryPinAll(units, held)) {
+    if (bytes > ledger_.capacity() || ledger_.used_bytes() == 0) {
+      return OverBudget(
+          "the lease needs %s at once, and the cache has %s; lease less at a time or raise the "
+          "budget",
+          FormatSize(bytes), FormatSize(ledger_.capacity()));
+    }
+    if (ledger_.pinned_bytes() == 0) {
       // Only the lease's own units were in the way, by splitting the room.
       ledger_.EvictDownTo(0);
-    } else if (unpinned_.WaitWithDeadline(&mutex_, deadline)) {
+    } else if (!WaitForRoom(deadline)) {
       return absl::UnavailableError(
           "other leases or a running operation hold the room that this lease needs");
     }
@@ -99,22 +101,64 @@ absl::StatusOr<std::vector<Pin>> UnitCache::PinAll(std::span<const UnitKey> unit
   return pins;
 }
 
+bool UnitCache::WaitForRoom(absl::Time deadline) {
+  if (unattended_.empty()) return !unpinned_.WaitWithDeadline(&mutex_, deadline);
+  mutex_.Unlock();
+  const absl::Cleanup relock = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { mutex_.Lock(); };
+  FinishGuesses();
+  return true;
+}
+
 bool UnitCache::TryPinAll(std::span<const UnitKey> units, std::vector<CachedUnit*>& held) {
   held.clear();
+  absl::Cleanup undo = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    ForgetAdmitted();
+    for (const CachedUnit* unit : held) {
+      // Not Release: waking other waiters for room that they had already seen would never end.
+      if (unit != nullptr) ledger_.Unpin(unit->slot);
+    }
+  };
   // Hits first, so that no miss evicts one.
   for (const UnitKey& unit : units) held.push_back(PinIfPresent(unit));
-  bool fits = true;
-  for (size_t i = 0; fits && i < units.size(); ++i) {
-    if (held[i] == nullptr) fits = (held[i] = Admit(units[i])) != nullptr;
+  for (size_t i = 0; i < units.size(); ++i) {
+    if (held[i] == nullptr) held[i] = Admit(units[i]);
+    if (held[i] == nullptr) return false;
   }
-  if (fits) return true;
+  std::move(undo).Cancel();
+  return true;
+}
+
+void UnitCache::ForgetAdmitted() {
   for (const CachedUnit* unit : admitted_) ledger_.Forget(unit->slot);
   admitted_.clear();
-  for (const CachedUnit* unit : held) {
-    // Not Release: waking other waiters for room that they had already seen would never end.
-    if (unit != nullptr) ledger_.Unpin(unit->slot);
+}
+
+void UnitCache::SetExtension(Arena extension) {
+  const absl::MutexLock lock(&mutex_);
+  std::swap(extension_, extension);
+}
+
+int64_t UnitCache::capacity() {
+  const absl::MutexLock lock(&mutex_);
+  return ledger_.capacity();
+}
+
+absl::Status UnitCache::Resize(int64_t capacity, absl::Duration timeout) {
+  const absl::Time deadline = absl::Now() + timeout;
+  const absl::MutexLock lock(&mutex_);
+  const int64_t before = ledger_.capacity();
+  // First, so that no newcomer takes the room that is being waited for.
+  ledger_.Resize(capacity);
+  unpinned_.SignalAll();
+  while (ReleaseEndedReads(), ledger_.HoldsPastCapacity()) {
+    if (WaitForRoom(deadline) && absl::Now() < deadline) continue;
+    if (!ledger_.HoldsPastCapacity()) break;
+    ledger_.Resize(before);
+    unpinned_.SignalAll();
+    return absl::UnavailableError(
+        "leases or a running operation hold memory that the smaller budget must give back");
   }
-  return false;
+  return absl::OkStatus();
 }
 
 size_t UnitCache::StartEarly(std::span<const UnitKey> units, Priority priority, bool guessed,
@@ -122,11 +166,12 @@ size_t UnitCache::StartEarly(std::span<const UnitKey> units, Priority priority, 
   if (units.empty()) return 0;
   const absl::MutexLock lock(&mutex_);
   ReleaseEndedReads();
+  const absl::Cleanup undo = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { ForgetAdmitted(); };
   int64_t bytes = 0;
   for (size_t i = 0; i < units.size(); ++i) {
     // A long list would evict its own start.
     bytes += BytesOf(units[i]);
-    if (bytes > arena_.size() / 2) break;
+    if (bytes > ledger_.capacity() / 2) break;
     if (const auto slot = ledger_.Find(units[i])) {
       ledger_.policy().Expected(*slot);
       ledger_.Pin(*slot);
@@ -139,6 +184,7 @@ size_t UnitCache::StartEarly(std::span<const UnitKey> units, Priority priority, 
     unit->guessed = guessed;
     unit->missed = !guessed;
     if (guessed) ++CountersOf(units[i]).guesses;
+    unit->unattended = true;
     unattended_.push_back(unit);
   }
   const size_t started = admitted_.size();
@@ -169,11 +215,13 @@ void UnitCache::FinishGuesses() {
   {
     const absl::MutexLock lock(&mutex_);
     pins.reserve(unattended_.size());
-    for (const CachedUnit* unit : unattended_) pins.emplace_back(unit, Unpin{this});
+    for (CachedUnit* unit : unattended_) {
+      unit->unattended = false;
+      pins.emplace_back(unit, Unpin{this});
+    }
     unattended_.clear();
   }
-  context_.queue.WaitUntil(
-      [&] { return std::ranges::all_of(pins, [](const Pin& pin) { return pin->reads.done(); }); });
+  for (const Pin& pin : pins) context_.queue.WaitUntil([&] { return pin->reads.done(); });
 }
 
 CachedUnit* UnitCache::PinIfPresent(const UnitKey& key) {
@@ -181,7 +229,7 @@ CachedUnit* UnitCache::PinIfPresent(const UnitKey& key) {
   if (!slot) return nullptr;
   CachedUnit* unit = units_[*slot].get();
   ledger_.Pin(*slot);
-  if (unit->reads.done() && !unit->reads.status().ok()) {
+  if (unit->reads.done() && unit->reads.failed()) {
     ledger_.Forget(*slot);
     ledger_.Unpin(*slot);
     return nullptr;
@@ -193,10 +241,13 @@ CachedUnit* UnitCache::PinIfPresent(const UnitKey& key) {
 }
 
 CachedUnit* UnitCache::Admit(const UnitKey& key, absl::FunctionRef<bool(Slot)> may_evict) {
+  units_.resize(std::max(units_.size(), ledger_.slots() + 1));
+  Reserve(unattended_, units_.size());
+  Reserve(admitted_, admitted_.size() + 1);
+  auto made = std::make_unique<CachedUnit>();
   const auto slot = ledger_.Admit(key, BytesOf(key), may_evict);
   if (!slot) return nullptr;
-  if (*slot >= std::ssize(units_)) units_.resize(*slot + 1);
-  CachedUnit* unit = (units_[*slot] = std::make_unique<CachedUnit>()).get();
+  CachedUnit* unit = (units_[*slot] = std::move(made)).get();
   unit->key = key;
   unit->slot = *slot;
   unit->missed = true;
@@ -206,7 +257,9 @@ CachedUnit* UnitCache::Admit(const UnitKey& key, absl::FunctionRef<bool(Slot)> m
 void UnitCache::StartReads(Priority priority) {
   requests_.clear();
   for (CachedUnit* unit : admitted_) {
-    uint8_t* pages = arena_.data() + ledger_.RangeOf(unit->slot).offset;
+    const int64_t offset = ledger_.RangeOf(unit->slot).offset;
+    uint8_t* pages = offset < arena_.size() ? arena_.data() + offset
+                                            : extension_.data() + (offset - arena_.size());
     for (const Extent& extent : ExtentsOf(unit->key, context_.manifest, context_.plan)) {
       requests_.push_back({extent, pages, &unit->reads});
       unit->pieces.push_back(pages + extent.lead());
@@ -219,10 +272,11 @@ void UnitCache::StartReads(Priority priority) {
 }
 
 void UnitCache::Release(const CachedUnit& unit) {
-  if (unit.reads.done()) {
+  CachedUnit* own = units_[unit.slot].get();
+  if (unit.reads.done() || std::exchange(own->unattended, true)) {
     ledger_.Unpin(unit.slot);
   } else {
-    unattended_.push_back(&unit);
+    unattended_.push_back(own);
   }
   unpinned_.SignalAll();
 }
@@ -231,8 +285,9 @@ void UnitCache::ReleaseEndedReads() {
   if (unattended_.empty()) return;
   context_.queue.Poll();
   size_t kept = 0;
-  for (const CachedUnit* unit : unattended_) {
+  for (CachedUnit* unit : unattended_) {
     if (unit->reads.done()) {
+      unit->unattended = false;
       ledger_.Unpin(unit->slot);
     } else {
       unattended_[kept++] = unit;

@@ -30,6 +30,7 @@ struct CachedUnit {
   ReadGroup reads;
   bool guessed = false;
   bool missed = false;  // Read on demand, and not yet counted.
+  bool unattended = false;
 };
 
 // Keeps a unit in place. Its data is good once its reads are done and their status is OK.
@@ -73,6 +74,13 @@ class UnitCache {
   // chosen or not, was still being read.
   bool EndGuesses(std::span<const UnitKey> guesses, int layer, std::span<const int32_t> chosen);
 
+  // Memory for a capacity beyond the arena's. It may change only while the capacity is within that.
+  void SetExtension(Arena extension);
+  // Once this succeeds, nothing lies past the capacity. If pins stay there for `timeout`, the
+  // capacity is as it was. For one thread at a time.
+  absl::Status Resize(int64_t capacity, absl::Duration timeout);
+  int64_t capacity();
+
   void WithLedger(absl::FunctionRef<void(Ledger&)> use) {
     const absl::MutexLock lock(&mutex_);
     use(ledger_);
@@ -97,6 +105,11 @@ class UnitCache {
   void StartReads(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool TryPinAll(std::span<const UnitKey> units, std::vector<CachedUnit*>& held)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Drops the units whose reads were never started, after a failure.
+  void ForgetAdmitted() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns false if no room came free in time.
+  bool WaitForRoom(absl::Time deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) ABSL_NO_THREAD_SAFETY_ANALYSIS;
   void Release(const CachedUnit& unit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ReleaseEndedReads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -104,10 +117,11 @@ class UnitCache {
   const Arena arena_;
   absl::Mutex mutex_;
   absl::CondVar unpinned_;
+  Arena extension_ ABSL_GUARDED_BY(mutex_);
   Ledger ledger_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::unique_ptr<CachedUnit>> units_ ABSL_GUARDED_BY(mutex_);  // By slot.
   // Units whose reads are under way and that nobody else holds. Each has one pin of the cache's.
-  std::vector<const CachedUnit*> unattended_ ABSL_GUARDED_BY(mutex_);
+  std::vector<CachedUnit*> unattended_ ABSL_GUARDED_BY(mutex_);
   // Admitted but not yet read. Empty whenever the mutex is free.
   std::vector<CachedUnit*> admitted_ ABSL_GUARDED_BY(mutex_);
   std::vector<ReadRequest> requests_ ABSL_GUARDED_BY(mutex_);

@@ -1,4 +1,6 @@
 // The C API of the KV store.
+#include <absl/cleanup/cleanup.h>
+
 #include "runtime/api_call.h"
 #include "runtime/gpu/gpu_tier.h"
 #include "runtime/kv/tier.h"
@@ -32,7 +34,9 @@ absl::Status Make(
   tierline::KvStore* store = model->kv->store();
   if (store == nullptr) return BadArgument("call tierline_kv_define first");
   TIERLINE_ASSIGN(tierline::KvSequence made, make(*store));
+  absl::Cleanup discard = [&] { store->Free(made); };
   *sequence = new tierline_sequence(model, std::move(made));
+  std::move(discard).Cancel();
   return absl::OkStatus();
 }
 

@@ -1,15 +1,18 @@
 #include "runtime/kv/pages.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <cstring>
 
+#include "io/reserve.h"
 #include "io/sizes.h"
 
 namespace tierline {
 namespace {
 
 constexpr int64_t kBufferBytes = kMiB;  // For reads, and again for writes.
-// Its record, its place in two free lists, and a vector's spare room.
+// Its record, its place in a free list, and that vector's spare room.
 constexpr int64_t kBytesPerPage = 26;
 constexpr int64_t kBytesPerReference = 2 * sizeof(Page);
 
@@ -59,13 +62,13 @@ absl::Status KvPages::Charge(int64_t pages, int64_t references) const {
 }
 
 absl::StatusOr<Page> KvPages::New() {
-  TIERLINE_TRY(Charge(free_pages_.empty() ? 1 : 0, 1));
-  if (free_pages_.empty()) {
+  TIERLINE_TRY(Charge(first_free_ < 0 ? 1 : 0, 1));
+  if (first_free_ < 0) {
     pages_.emplace_back();
-    free_pages_.push_back(static_cast<Page>(pages_.size() - 1));
+    first_free_ = static_cast<Page>(pages_.size() - 1);
   }
-  const Page page = free_pages_.back();
-  free_pages_.pop_back();
+  const Page page = first_free_;
+  first_free_ = std::exchange(pages_[page].ram, -1);
   pages_[page].references = 1;
   ++references_;
   return page;
@@ -89,7 +92,7 @@ void KvPages::Release(Page page) {
   if (--places.references > 0) return;
   DropCopies(places);
   if (places.ram >= 0) ram_.Free(std::exchange(places.ram, -1));
-  free_pages_.push_back(page);
+  places.ram = std::exchange(first_free_, page);
 }
 
 absl::StatusOr<uint8_t*> KvPages::ToWrite(Page page) {
@@ -134,18 +137,21 @@ absl::Status KvPages::WriteBackFrom(int32_t slot) {
     std::fill(std::copy_n(RamSlot(other), page_bytes_, buffer), buffer + file_page_bytes_, 0);
     dirty.push_back(&places);
   }
+  Reserve(free_in_file_, file_pages_ + dirty.size());
   while (free_in_file_.size() < dirty.size()) free_in_file_.push_back(file_pages_++);
   for (size_t first = 0, end = 0; first < dirty.size(); first = end) {
-    const int32_t start = free_in_file_.front();
+    const auto rooms = std::span(free_in_file_).last(dirty.size() - first);
     for (end = first + 1;
-         end < dirty.size() && std::cmp_equal(free_in_file_[end - first] - start, end - first);)
+         end < dirty.size() && std::cmp_equal(rooms[end - first] - rooms[0], end - first);)
       ++end;
-    const int64_t bytes = static_cast<int64_t>(end - first) * file_page_bytes_;
-    TIERLINE_TRY(files_[0]->Write(start * file_page_bytes_,
+    const auto count = static_cast<int64_t>(end - first);
+    const int64_t bytes = count * file_page_bytes_;
+    TIERLINE_TRY(files_[0]->Write(rooms[0] * file_page_bytes_,
                                   std::span(write_buffers_ + first * file_page_bytes_, bytes)));
     counters_.written_bytes += bytes;
-    for (size_t i = first; i < end; ++i, free_in_file_.pop_front())
-      dirty[i]->file = free_in_file_.front();
+    for (size_t i = first; i < end; ++i) dirty[i]->file = rooms[i - first];
+    const auto used = free_in_file_.end() - std::ssize(rooms);
+    free_in_file_.erase(used, used + count);
   }
   return absl::OkStatus();
 }
@@ -173,6 +179,10 @@ absl::Status KvPages::Read(std::span<const Page> pages, bool keep,
     }
     queue_.Submit(requests, Priority::kDemand);
   };
+  // After a failure, no read may land in a buffer that the next call uses.
+  const absl::Cleanup drain = [&] {
+    if (started > 0) queue_.CancelAll();
+  };
   start_until(reads_.size());
   // Hits go while the misses load, and before any of them can be evicted.
   for (size_t i = 0; i < pages.size(); ++i) {
@@ -185,10 +195,7 @@ absl::Status KvPages::Read(std::span<const Page> pages, bool keep,
     if (started - miss <= reads_.size() * 3 / 4) start_until(miss + reads_.size());
     const ReadGroup& read = reads_[miss % reads_.size()];
     Stall(queue_, counters_, timeline_, [&] { return read.done(); });
-    if (absl::Status status = read.status(); !status.ok()) {
-      queue_.CancelAll();
-      return status;
-    }
+    TIERLINE_TRY(read.status());
     take(misses[miss], buffer_of(miss));
     const Page page = pages[misses[miss]];
     if (!keep || pages_[page].ram >= 0) continue;

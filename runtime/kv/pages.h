@@ -61,7 +61,7 @@ class KvPages {
  private:
   struct Places {
     int32_t references = 0;
-    int32_t ram = -1;
+    int32_t ram = -1;  // Of a free page, the next free one.
     int32_t vram = -1;
     int32_t file = -1;
   };
@@ -90,8 +90,8 @@ class KvPages {
   std::vector<uint32_t> vram_rounds_;  // When each slot was last handed out.
   uint32_t round_ = 1;
   std::deque<Places> pages_;
-  std::deque<Page> free_pages_;
-  std::deque<int32_t> free_in_file_;
+  Page first_free_ = -1;
+  std::vector<int32_t> free_in_file_;  // Has room for all, so that Release cannot fail.
   int32_t file_pages_ = 0;
   int64_t references_ = 0;
 

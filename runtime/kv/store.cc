@@ -1,8 +1,11 @@
 #include "runtime/kv/store.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <cstring>
 
+#include "io/reserve.h"
 #include "io/sizes.h"
 
 namespace tierline {
@@ -74,21 +77,20 @@ KvRun KvStore::EmptyState() const { return {layout_.PageBytes()}; }
 
 absl::StatusOr<KvSequence> KvStore::Fork(const KvSequence& parent) {
   KvSequence child = Create();
-  absl::Status status;
-  {
-    const absl::MutexLock lock(&mutex_);
-    const auto share = [&](const KvRun& from, KvRun& to) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      KvRun copy = from;
-      if (status.ok()) status = pages_->Share(from.pages);
-      if (status.ok()) to = std::move(copy);
-    };
-    for (size_t lane = 0; lane < parent.lanes.size(); ++lane)
-      share(parent.lanes[lane], child.lanes[lane]);
-    for (const auto& [tokens, state] : parent.states) share(state, child.states[tokens]);
-  }
-  if (status.ok()) return child;
-  Free(child);
-  return status;
+  absl::Cleanup discard = [&] { Free(child); };
+  const absl::MutexLock lock(&mutex_);
+  const auto share = [&](const KvRun& from, KvRun& to) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    KvRun copy = from;
+    TIERLINE_TRY(pages_->Share(from.pages));
+    to = std::move(copy);
+    return absl::OkStatus();
+  };
+  for (size_t lane = 0; lane < parent.lanes.size(); ++lane)
+    TIERLINE_TRY(share(parent.lanes[lane], child.lanes[lane]));
+  for (const auto& [tokens, state] : parent.states)
+    TIERLINE_TRY(share(state, child.states[tokens]));
+  std::move(discard).Cancel();
+  return child;
 }
 
 void KvStore::Truncate(KvRun& run, int64_t bytes) {
@@ -128,20 +130,23 @@ absl::Status KvStore::OwnLastPage(KvRun& run) {
   if (!pages_->IsShared(run.pages.back())) return absl::OkStatus();
   std::vector<uint8_t> bytes(run.bytes % run.block_bytes);
   TIERLINE_TRY(ReadRange(run, std::ssize(run.pages) - 1, bytes));
-  TIERLINE_ASSIGN(const Page page, pages_->New());
-  const auto room = pages_->ToWrite(page);
-  if (room.ok()) std::ranges::copy(bytes, *room);
-  pages_->Release(room.ok() ? std::exchange(run.pages.back(), page) : page);
-  return room.status();
+  TIERLINE_ASSIGN(Page spare, pages_->New());
+  const absl::Cleanup release = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { pages_->Release(spare); };
+  TIERLINE_ASSIGN(uint8_t* room, pages_->ToWrite(spare));
+  std::ranges::copy(bytes, room);
+  std::swap(run.pages.back(), spare);
+  return absl::OkStatus();
 }
 
 absl::Status KvStore::Write(KvRun& run, std::span<const uint8_t> bytes) {
-  const int64_t before = run.bytes;
-  const auto write_some = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS -> absl::Status {
+  absl::Cleanup undo = [&, before = run.bytes]()
+                           ABSL_NO_THREAD_SAFETY_ANALYSIS { Truncate(run, before); };
+  while (!bytes.empty()) {
     const int64_t filled = run.bytes % run.block_bytes;
     if (filled > 0) {
       TIERLINE_TRY(OwnLastPage(run));
     } else {
+      Reserve(run.pages, run.pages.size() + 1);
       TIERLINE_ASSIGN(const Page page, pages_->New());
       run.pages.push_back(page);
     }
@@ -150,12 +155,9 @@ absl::Status KvStore::Write(KvRun& run, std::span<const uint8_t> bytes) {
     std::memcpy(room + filled, bytes.data(), some);
     bytes = bytes.subspan(some);
     run.bytes += some;
-    return absl::OkStatus();
-  };
-  absl::Status status;
-  while (status.ok() && !bytes.empty()) status = write_some();
-  if (!status.ok()) Truncate(run, before);
-  return status;
+  }
+  std::move(undo).Cancel();
+  return absl::OkStatus();
 }
 
 absl::Status KvStore::Append(KvRun& run, std::span<const uint8_t> bytes) {
@@ -235,9 +237,9 @@ absl::Status KvStore::SaveState(KvSequence& sequence, int64_t tokens, const uint
     return BadArgument("a state of %d tokens cannot follow one of %d; roll back first", tokens,
                        least);
   KvRun saved = EmptyState();
+  const absl::Cleanup release = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { Truncate(saved, 0); };
   TIERLINE_TRY(Write(saved, std::span(state, layout_.state_bytes)));
   std::swap(sequence.states[tokens], saved);
-  Truncate(saved, 0);
   if (std::ssize(sequence.states) > layout_.checkpoints)
     Truncate(sequence.states.extract(sequence.states.begin()).mapped(), 0);
   return absl::OkStatus();

@@ -101,6 +101,19 @@ TIERLINE_API tierline_error* tierline_open(const char* path, const tierline_opti
 /* The memory goes back when the model is closed and its leases, slots and sequences are gone. */
 TIERLINE_API void tierline_close(tierline_model* model);
 
+/* Changes `ram` while other calls run, and no bit of any result. The expert cache takes up the
+ * difference, and its pages are taken or given back before this returns. What was resident at open
+ * stays, so for the widest range, open with the least that you will want and then raise it.
+ *
+ * Below the least that works, this fails with TIERLINE_OVER_BUDGET and names that least. If leases
+ * or an operation hold memory that must go, it waits up to `timeout_ms` and then fails with
+ * TIERLINE_BUSY. After a failure the old budget holds, though the cache may have lost experts.
+ *
+ * It writes `ram_budget`, `ram_planned` and `cache_bytes` of the model's info: do not read those
+ * meanwhile. RAM that a GPU has pinned at open is never given back. `vram` cannot be changed. */
+TIERLINE_API tierline_error* tierline_set_ram_budget(tierline_model* model, int64_t bytes,
+                                                     int32_t timeout_ms);
+
 /* What a model holds */
 
 typedef enum tierline_class {
