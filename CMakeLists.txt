@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(tierline VERSION 0.1.0 LANGUAGES C CXX)
+project(tierline VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Runs mixture-of-experts models that are larger than memory")
 
 option(TIERLINE_TOOLS "Build the tierline command" ON)
 option(TIERLINE_CUDA "Build the GPU tier, if nvcc 12.8 or later is found" ON)
@@ -20,6 +21,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
@@ -57,7 +59,12 @@ target_compile_options(
   INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
             $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
 
-add_subdirectory(kernels)
+# Each codec has the same names for its own parts, so its files cannot be compiled as one.
+block()
+  set(CMAKE_UNITY_BUILD OFF)
+  add_subdirectory(kernels)
+  set(TIERLINE_GPU_SOURCES ${TIERLINE_GPU_SOURCES} PARENT_SCOPE)
+endblock()
 add_subdirectory(io)
 add_subdirectory(policies)
 add_subdirectory(placement)
@@ -65,6 +72,7 @@ add_subdirectory(runtime)
 if(TIERLINE_TOOLS)
   add_subdirectory(tools)
 endif()
+add_subdirectory(tools/packaging)
 if(TIERLINE_TESTS)
   enable_testing()
   add_subdirectory(tests)
