@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 export TIERLINE_TEST_DATA ?= $(abspath ../shared/data)
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: all host plugin chat demo test test-build lint benchmarks gpu-kit gpu-check clean
+.PHONY: all install package host plugin chat demo test test-build lint fuzz benchmarks gpu-kit gpu-check clean
 # Only steps that leave a core idle run side by side.
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -15,6 +15,14 @@ all:
 	@tools/scripts/install_packages.sh build
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
 	cmake --build $(BUILD) -j $(JOBS) --target tierline tierline_command
+
+PREFIX ?= /usr/local
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+package: all
+	@tools/scripts/install_packages.sh package
+	cd $(BUILD) && cpack
 
 demo: all
 	@tools/scripts/demo.sh $(BUILD)
@@ -45,12 +53,22 @@ python-tests:
 test-build: test-packages
 	$(MAKE) -j 2 --no-print-directory SIDE_BY_SIDE=1 $(VENV)/installed host
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON -DTIERLINE_PYTHON=ON \
-	  -DTIERLINE_BENCHMARKS=ON -DPython_EXECUTABLE=$(VENV)/bin/python \
+	  -DTIERLINE_BENCHMARKS=ON -DCMAKE_UNITY_BUILD=ON -DPython_EXECUTABLE=$(VENV)/bin/python \
 	  -DTIERLINE_LLAMA_BUILD=$(LLAMA_BUILD)
 	cmake --build $(BUILD) -j $(JOBS)
 
 lint: test-build
 	tools/scripts/lint.sh $(BUILD)
+
+# FUZZERS may name some of those in tests/fuzz.
+FUZZ_SECONDS ?= 600
+fuzz:
+	@tools/scripts/install_packages.sh fuzz
+	CC=clang-19 CXX=clang++-19 cmake -S . -B $(BUILD)/fuzz -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON \
+	  -DTIERLINE_CUDA=OFF -DCMAKE_UNITY_BUILD=ON -DCMAKE_BUILD_TYPE=Fuzz \
+	  -DCMAKE_CXX_FLAGS="-O1 -g1 -DNDEBUG -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+	cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzers
+	tests/fuzz/run_all.sh $(BUILD)/fuzz $(FUZZ_SECONDS) $(FUZZERS)
 
 # The yardstick is the host's ggml.
 benchmarks: test-build

@@ -14,12 +14,14 @@ add_executable(
                kernels/state_hash_test.cc kernels/vector_ops_test.cc)
 target_link_libraries(kernel_tests PRIVATE tierline_test_support)
 
-add_library(tierline_test_host STATIC runtime/host.cc support/tiny_model.cc support/unruly_reader.cc)
+add_library(tierline_test_host STATIC runtime/host.cc support/counting_device.cc
+                                      support/split_model.cc support/tiny_model.cc support/unruly_reader.cc)
 target_link_libraries(tierline_test_host PUBLIC tierline_test_support tierline_runtime tierline_synth)
 
 add_executable(
   library_tests
   io/gguf_test.cc
+  io/limits_test.cc
   io/manifest_test.cc
   io/ngram_test.cc
   io/read_queue_test.cc
@@ -38,7 +40,9 @@ add_executable(
   policies/ledger_test.cc
   policies/split_test.cc
   runtime/ahead_test.cc
+  runtime/budget_test.cc
   runtime/device_test.cc
+  runtime/faults_test.cc
   runtime/kv_test.cc
   runtime/lease_test.cc
   runtime/operations_test.cc
@@ -52,15 +56,23 @@ target_link_libraries(library_tests PRIVATE tierline_test_host tierline_gpu)
 add_library(tierline_no_cuda OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/runtime/gpu/no_cuda.cc)
 target_link_libraries(tierline_no_cuda PRIVATE tierline_placement)
 
-# These headers are a third of the time that a test build takes.
-foreach(target tierline_io tierline_placement tierline_runtime tierline_commands library_tests)
-  target_precompile_headers(
-    ${target} PRIVATE <absl/container/flat_hash_map.h> <absl/status/statusor.h>
-    <absl/strings/str_format.h> <absl/synchronization/mutex.h> <algorithm> <filesystem> <map>)
-endforeach()
-target_precompile_headers(tierline_runtime PRIVATE <nlohmann/json.hpp>)
-target_precompile_headers(tierline_commands PRIVATE <nlohmann/json.hpp>)
-target_precompile_headers(library_tests PRIVATE <gmock/gmock.h>)
+# These headers are a third of the time that a test build takes. `make test` compiles
+# many files as one instead.
+if(NOT CMAKE_UNITY_BUILD)
+  foreach(target tierline_io tierline_placement tierline_runtime tierline_commands library_tests)
+    target_precompile_headers(
+      ${target} PRIVATE <absl/container/flat_hash_map.h> <absl/status/statusor.h>
+      <absl/strings/str_format.h> <absl/synchronization/mutex.h> <algorithm> <filesystem> <map>)
+  endforeach()
+  target_precompile_headers(tierline_runtime PRIVATE <nlohmann/json.hpp>)
+  target_precompile_headers(tierline_commands PRIVATE <nlohmann/json.hpp>)
+  target_precompile_headers(library_tests PRIVATE <gmock/gmock.h>)
+endif()
+
+# These have names of their own that others of the command's files use too.
+set_source_files_properties(
+  ../tools/command/inspect.cc ../tools/command/plan_report.cc ../tools/command/serve.cc
+  ../tools/command/sim.cc TARGET_DIRECTORY tierline_commands PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 set(discovery DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 gtest_discover_tests(kernel_tests ${discovery} TEST_FILTER "Conformance*"
@@ -71,6 +83,8 @@ gtest_discover_tests(library_tests ${discovery} PROPERTIES TIMEOUT 300)
 if(CMAKE_CROSSCOMPILING)
   return()
 endif()
+add_subdirectory(fuzz)
+add_subdirectory(stress)
 # The same tests run on a GPU, where there is one, and on the stand-in for CUDA.
 add_subdirectory(cuda_stand_in)
 add_library(tierline_gpu_tests OBJECT gpu/conformance_test.cc gpu/kernels_test.cc gpu/kv_test.cc

@@ -3,6 +3,7 @@ find_package(Boost REQUIRED COMPONENTS context)
 
 # Nothing here uses Abseil, whose containers cannot be half instrumented.
 add_library(tierline_stand_in_kernels STATIC ${TIERLINE_GPU_SOURCES} memory.cc streams.cc threads.cc)
+set_target_properties(tierline_stand_in_kernels PROPERTIES UNITY_BUILD OFF)
 target_include_directories(tierline_stand_in_kernels BEFORE PUBLIC include)
 target_link_libraries(tierline_stand_in_kernels PRIVATE tierline_kernels Boost::context)
 target_compile_options(tierline_stand_in_kernels PRIVATE -fsanitize=address -g1 -ffp-contract=off

@@ -168,6 +168,28 @@ TEST_F(SchedulerTest, OnlyAnExplicitBudgetNeedsAGpu) {
   EXPECT_THAT(Model::Open(GpuModelPath(), OneKind("1G+0+1G")), FailsWith("there is no GPU 2"));
 }
 
+TEST_F(SchedulerTest, TheRamBudgetGrowsAndComesBackToWhatIsPinned) {
+  const auto with = [](const char* ram) {
+    return api::Settings{{"vram", "least+1"},  {"ram", ram},        {"reproducible", "yes"},
+                         {"pin", "spine=ram"}, {"pin", "head=ram"}, {"pin", "mixer=ram"}};
+  };
+  const StreamHost host(with("least+2"));
+  const Host reference(with("1G"), GpuModelPath());
+  const tierline_model_info at_open = *tierline_describe(host.model());
+  ASSERT_GT(at_open.pinned_bytes, 0);
+  EXPECT_THAT(host.SetRam(at_open.ram_budget - kMiB), FailsWith("the smallest that can"));
+  int seed = 0;
+  for (const int64_t bytes : {kGiB, at_open.ram_budget}) {
+    ASSERT_OK(host.SetRam(bytes));
+    EXPECT_EQ(tierline_describe(host.model())->cache_bytes > at_open.cache_bytes, bytes == kGiB);
+    for (const int end = seed + 8; seed < end; ++seed) {
+      const ExpertsJob job(seed);
+      EXPECT_TRUE(SameBits(host.Experts(job.layer, job.x, job.ids, job.weights).value(),
+                           reference.Experts(job.layer, job.x, job.ids, job.weights).value()));
+    }
+  }
+}
+
 TEST_F(SchedulerTest, ABudgetIsCutToWhatIsFree) {
   stand_in::Configure({.vram_bytes = 290 * kMiB});
   EXPECT_EQ(Model::Open(GpuModelPath(), OneKind("12G")).value()->plan.request.vram_bytes[0],

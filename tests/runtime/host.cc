@@ -16,8 +16,9 @@ absl::Status ToStatus(tierline_error* error) {
   return {static_cast<absl::StatusCode>(tierline_error_code(error)), tierline_error_message(error)};
 }
 
-Host::Host(const api::Settings& settings, const std::filesystem::path& path, Seams seams) {
-  Options options;
+Host::Host(const api::Settings& settings, const std::filesystem::path& path, Seams seams,
+           std::optional<HostThreads> lent) {
+  Options options{.host_threads = lent};
   std::map<std::string, std::vector<int64_t>> above_least;
   for (const auto& [key, value] : settings) {
     if (!value.starts_with("least")) {
@@ -51,6 +52,11 @@ Host::Host(int threads, tierline_run run, const char* ram) {
   EXPECT_EQ(api::MakeOptions({{"ram", ram}}, options), nullptr);
   EXPECT_EQ(tierline_options_set_executor(options.get(), threads, run, nullptr), nullptr);
   EXPECT_EQ(api::Make(model_, tierline_open, TinyModelPath().c_str(), options.get()), nullptr);
+}
+
+int64_t Host::LeastRam() const {
+  const std::string refusal(SetRam(0).message());
+  return std::stoll(refusal.substr(refusal.find("can is ") + 7)) * kMiB;
 }
 
 absl::StatusOr<std::vector<float>> Host::Matmul(const std::vector<std::string>& names,

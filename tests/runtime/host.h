@@ -21,7 +21,7 @@ absl::Status ToStatus(tierline_error* error);
 class Host {
  public:
   explicit Host(const api::Settings& settings, const std::filesystem::path& path = TinyModelPath(),
-                Seams seams = {});
+                Seams seams = {}, std::optional<HostThreads> lent = {});
   Host(std::initializer_list<api::Settings::value_type> settings) : Host(api::Settings(settings)) {}
   Host(int threads, tierline_run run, const char* ram);
   Host(const Host&) = delete;
@@ -39,6 +39,12 @@ class Host {
   int64_t Count(tierline_class kind, tierline_counter counter) const {
     return tierline_count(model(), kind, counter);
   }
+
+  absl::Status SetRam(int64_t bytes, int timeout_ms = 0) const {
+    return ToStatus(tierline_set_ram_budget(model(), bytes, timeout_ms));
+  }
+  // The smallest that SetRam takes, as its refusal names it.
+  int64_t LeastRam() const;
 
   // The outputs, one matrix after another.
   absl::StatusOr<std::vector<float>> Matmul(const std::vector<std::string>& names,

@@ -4,6 +4,15 @@
 #include "tests/support/checks.h"
 
 namespace tierline {
+namespace {
+
+std::filesystem::path Written(const Blueprint& blueprint, const char* name) {
+  static const TempFolder kFolder;
+  EXPECT_EQ(WriteModel(blueprint, kFolder / name), absl::OkStatus());
+  return kFolder / name;
+}
+
+}  // namespace
 
 Blueprint TinyBlueprint() {
   constexpr int64_t kWidth = Tiny::kWidth;
@@ -50,16 +59,40 @@ Blueprint TinyBlueprint() {
   return blueprint;
 }
 
+Blueprint SmallestBlueprint(int64_t experts) {
+  constexpr int64_t kWidth = Smallest::kWidth;
+  Blueprint blueprint;
+  blueprint.metadata.values = {{"general.architecture", Value::String("tiny")},
+                               {"tiny.expert_used_count", Value::Integer(Smallest::kTopK)}};
+  const auto add = [&](const std::string& name, const char* type, std::vector<int64_t> dims) {
+    blueprint.weights.push_back({name + ".weight", FindCodec(type), std::move(dims)});
+  };
+  add("token_embd", "Q8_0", {kWidth, 3000});
+  add("output", "Q8_0", {kWidth, 1100});
+  add("ple_ngram_embd", "BF16", {kWidth, 5000});
+  for (int layer = 0; layer < Smallest::kLayers; ++layer) {
+    const std::string block = absl::StrFormat("blk.%d.", layer);
+    // The layers' experts differ in size, so that the cache fragments.
+    const int64_t hidden = 32 << layer;
+    add(block + "attn_q", "Q8_0", {kWidth, 40});
+    add(block + "ffn_gate_inp", "F32", {kWidth, experts});
+    add(block + "ffn_gate_up_exps", "Q8_0", {kWidth, 2 * hidden, experts});
+    add(block + "ffn_down_exps", "Q8_0", {hidden, kWidth, experts});
+  }
+  return blueprint;
+}
+
 absl::Status WriteModel(const Blueprint& blueprint, const std::filesystem::path& path) {
   return WriteRandomModel(blueprint, 1, path, [](int64_t, int64_t) { return absl::OkStatus(); });
 }
 
 const std::filesystem::path& TinyModelPath() {
-  static const TempFolder kFolder;
-  static const std::filesystem::path kPath = [] {
-    EXPECT_EQ(WriteModel(TinyBlueprint(), kFolder / "tiny.gguf"), absl::OkStatus());
-    return kFolder / "tiny.gguf";
-  }();
+  static const std::filesystem::path kPath = Written(TinyBlueprint(), "tiny.gguf");
+  return kPath;
+}
+
+const std::filesystem::path& SmallestModelPath() {
+  static const std::filesystem::path kPath = Written(SmallestBlueprint(), "smallest.gguf");
   return kPath;
 }
 

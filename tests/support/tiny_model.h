@@ -21,9 +21,19 @@ struct Tiny {
 // ones.
 Blueprint TinyBlueprint();
 
+// For tests that make very many calls: experts of a few kilobytes, in stock types.
+struct Smallest {
+  static constexpr int kLayers = 2;
+  static constexpr int kExperts = 256;
+  static constexpr int kTopK = 2;
+  static constexpr int64_t kWidth = 64;
+};
+Blueprint SmallestBlueprint(int64_t experts = Smallest::kExperts);
+
 absl::Status WriteModel(const Blueprint& blueprint, const std::filesystem::path& path);
 
 // Written once per process.
 const std::filesystem::path& TinyModelPath();
+const std::filesystem::path& SmallestModelPath();
 
 }  // namespace tierline

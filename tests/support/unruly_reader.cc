@@ -33,16 +33,16 @@ void UnrulyReader::Submit(std::span<const ReadOp> reads, std::vector<ReadResult>
       continue;
     }
     std::fill_n(read.buffer, read.bytes, 0xFF);
-    started_.push_back(read);
+    if (logs_) started_.push_back(read);
     running_.push_back(read);
+    submitted_.Signal();
   }
 }
 
 void UnrulyReader::Reap(bool wait, std::vector<ReadResult>& ended) {
   if (wait) std::this_thread::sleep_for(delay_);
   const absl::MutexLock lock(&mutex_);
-  if (wait)
-    mutex_.Await({+[](std::vector<ReadOp>* running) { return !running->empty(); }, &running_});
+  while (wait && running_.empty()) submitted_.Wait(&mutex_);
   for (int64_t count = (wait ? 1 : 0) + (stalled_ ? 0 : random_.Below(3));
        count > 0 && !running_.empty(); --count) {
     std::swap(running_[random_.Below(std::ssize(running_))], running_.back());

@@ -18,7 +18,10 @@ class UnrulyReader final : public Reader {
   // Returns an errno for a read that is to fail, or 0.
   using Fault = std::function<int(const ReadOp&)>;
 
-  explicit UnrulyReader(uint64_t seed) : random_(seed) {}
+  // Without a log of the reads that started, it never allocates.
+  explicit UnrulyReader(uint64_t seed, bool logs = true) : logs_(logs), random_(seed) {
+    running_.reserve(kMaxReadsInFlight);
+  }
 
   void SetFault(Fault fault);
   // Until this is undone, reads end only for a caller that waits.
@@ -32,8 +35,10 @@ class UnrulyReader final : public Reader {
   void Reap(bool wait, std::vector<ReadResult>& ended) override;
 
  private:
+  const bool logs_;
   std::chrono::microseconds delay_{0};
   absl::Mutex mutex_;
+  absl::CondVar submitted_;
   Random random_ ABSL_GUARDED_BY(mutex_);
   Fault fault_ ABSL_GUARDED_BY(mutex_);
   bool stalled_ ABSL_GUARDED_BY(mutex_) = false;

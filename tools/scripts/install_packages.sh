@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing from a set: "build", "host" or "test".
+# Installs the Debian or Ubuntu packages that are missing from a set: "build", "package", "host",
+# "test" or "fuzz".
 set -euo pipefail
 
 packages=(g++ cmake ninja-build pkg-config libabsl-dev libcli11-dev libcurl4-openssl-dev
   libhwloc-dev libhwy-dev libtbb-dev liburing-dev libxxhash-dev nlohmann-json3-dev)
-[[ $1 == build ]] || packages+=(ca-certificates curl git jq python3-venv)
+[[ $1 =~ build|package ]] || packages+=(ca-certificates curl git jq python3-venv)
+[[ $1 =~ build|host ]] || packages+=(dpkg-dev file)
+[[ $1 =~ build|package|host ]] || packages+=(libboost-context-dev libgmock-dev libgtest-dev)
+[[ $1 != fuzz ]] || packages+=(clang-19 libclang-rt-19-dev)
 if [[ $1 == test ]]; then
-  packages+=(chromium libbenchmark-dev libboost-context-dev libgmock-dev libgtest-dev
-    python3-dev)
+  packages+=(chromium libbenchmark-dev python3-dev)
   # Emulators, for the instruction sets that this CPU may lack.
   if [[ $(uname -m) == x86_64 ]]; then
     packages+=(qemu-user g++-aarch64-linux-gnu mmdebstrap bochs bochs-term bochsbios vgabios

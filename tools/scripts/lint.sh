@@ -9,16 +9,5 @@ sources '*.h' '*.hpp' '*.c' '*.cc' '*.cu' | xargs -0 clang-format --dry-run --We
 ruff format --check --quiet .
 ruff check --quiet .
 mypy
-
-# Clang does not know GCC's scheduling options or its precompiled headers, and reads
-# the kernels as the stand-in for CUDA does.
-mkdir -p "$build/lint"
-# The sanitizers' headers come with GCC.
-ln -sfn "$(g++ -print-file-name=include/sanitizer)" "$build/lint/sanitizer"
-jq 'map(select(.command | contains("nvcc") | not)
-        | .command |= gsub(" -f(no-)?(schedule-insns|sched-pressure|tree-reassoc)| -include \\S*cmake_pch.hxx"; ""))' \
-  "$build/compile_commands.json" >"$build/lint/compile_commands.json"
-sources '*.c' '*.cc' '*.cu' | xargs -0 -n 1 -P "$(nproc)" \
-  clang-tidy --quiet -p "$build/lint" --extra-arg="-isystem$(realpath "$build/lint")" 2>&1 |
-  { grep -v ' generated\.$\|Processing file' || true; }
+sources '*.c' '*.cc' '*.cu' | xargs -0 python "$(dirname "$0")/tidy.py" "$build"
 echo "clang-format, ruff, mypy and clang-tidy found nothing."
