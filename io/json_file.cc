@@ -39,10 +39,11 @@ absl::StatusOr<int64_t> CheckJsonLimits(std::string_view source, std::string_vie
   return objects;
 }
 
-absl::StatusOr<FileJson> ParseJsonObject(std::string_view source, const std::string& text) {
+absl::StatusOr<FileJson> ParseJsonObject(std::string_view source, const std::string& text,
+                                         const FileJson::parser_callback_t& keep) {
   TIERLINE_TRY(CheckJsonLimits(source, text).status());
   try {
-    FileJson json = FileJson::parse(text);
+    FileJson json = FileJson::parse(text, keep);
     if (json.is_object()) return json;
     return BadFile("%s does not hold a JSON object", source);
   } catch (const FileJson::exception& error) {
@@ -50,12 +51,13 @@ absl::StatusOr<FileJson> ParseJsonObject(std::string_view source, const std::str
   }
 }
 
-absl::StatusOr<FileJson> ReadJsonObject(const File& file) {
-  TIERLINE_ASSIGN(const std::string text, ReadText(file, 0, file.size()));
+absl::StatusOr<FileJson> ReadJsonObject(const File& file, const FileJson::parser_callback_t& keep) {
+  TIERLINE_ASSIGN(std::string text, ReadText(file, 0, file.size()));
+  // Replacing is slow, so a refusal should not wait for it.
+  TIERLINE_TRY(CheckJsonLimits(file.path(), text).status());
   // Python writes these for numbers that JSON cannot express.
-  return ParseJsonObject(
-      file.path(), absl::StrReplaceAll(
-                       text, {{" Infinity", " null"}, {" -Infinity", " null"}, {" NaN", " null"}}));
+  absl::StrReplaceAll({{" Infinity", " null"}, {" -Infinity", " null"}, {" NaN", " null"}}, &text);
+  return ParseJsonObject(file.path(), text, keep);
 }
 
 absl::StatusOr<FileJson> ReadOwnJson(const std::filesystem::path& path, std::string_view format,

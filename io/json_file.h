@@ -18,8 +18,11 @@ using FileJson = nlohmann::json;
 // Refuses text that is nested too deeply or has too many values, in one pass that takes no memory.
 // Returns how many objects the outermost one holds.
 absl::StatusOr<int64_t> CheckJsonLimits(std::string_view source, std::string_view text);
-absl::StatusOr<FileJson> ParseJsonObject(std::string_view source, const std::string& text);
-absl::StatusOr<FileJson> ReadJsonObject(const File& file);
+// `keep`, if given, sees each value as it is parsed, and may leave it out.
+absl::StatusOr<FileJson> ParseJsonObject(std::string_view source, const std::string& text,
+                                         const FileJson::parser_callback_t& keep = nullptr);
+absl::StatusOr<FileJson> ReadJsonObject(const File& file,
+                                        const FileJson::parser_callback_t& keep = nullptr);
 absl::StatusOr<std::string> ReadText(const File& file, int64_t offset, uint64_t bytes);
 
 // One of Tierline's own files. `format` and `version` are checked where the file has them.

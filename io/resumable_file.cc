@@ -34,7 +34,7 @@ absl::StatusOr<std::unique_ptr<ResumableFile>> ResumableFile::Open(
   // A full disk shows now, and not hours later.
   errno = posix_fallocate(descriptor, 0, bytes);
   if (errno == 0) return file;
-  const absl::Status failure = file->Failure();
+  absl::Status failure = file->Failure();
   if (found == 0) unlink(partial.c_str());
   return failure;
 }

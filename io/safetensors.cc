@@ -16,7 +16,7 @@ constexpr int64_t kMaxTensors = 1 << 20;
 constexpr int64_t kMaxBytesOfAllHeaders = 2 * kMaxHeaderBytes;
 
 absl::Status TooManyShards(const fs::path& path) {
-  return BadFile("%s has more than %d shards", path.string(), kMaxShards);
+  return BadFile("%s is of a model with more than %d shards", path.string(), kMaxShards);
 }
 
 absl::Status NativeMach2(const fs::path& path) {
@@ -120,7 +120,7 @@ absl::Status AddFile(HeaderText read, Container& container) {
 
 absl::StatusOr<Container> ReadFiles(const std::set<fs::path>& paths, const fs::path& folder,
                                     const FileSource& source) {
-  if (std::ssize(paths) > kMaxShards) return TooManyShards(folder);
+  if (std::ssize(paths) > kMaxShards) return TooManyShards(*paths.begin());
   Container container;
   source.Expect(std::vector(paths.begin(), paths.end()));
   // First, so that a config past the limits is refused at once. Its keys win over the files'.
@@ -147,16 +147,22 @@ void AddWithSiblings(const fs::path& path, const FileSource& source, std::set<fs
 
 absl::StatusOr<std::set<fs::path>> IndexedFiles(const fs::path& index, const FileSource& source) {
   TIERLINE_ASSIGN(const auto file, source.Open(index));
-  TIERLINE_ASSIGN(const FileJson json, ReadJsonObject(*file));
-  const auto map = json.find("weight_map");
-  if (map == json.end() || !map->is_object() || map->empty())
-    return BadFile("%s has no weight_map", index.string());
+  // Only the files' names are kept. With the tensors', a long index would take hundreds of MB.
+  using Event = FileJson::parse_event_t;
   std::set<std::string> names;
+  bool in_map = false;
+  const auto collect = [&](int depth, Event event, const FileJson& value) {
+    if (depth == 1 && event != Event::object_start)
+      in_map = event == Event::key && value == "weight_map";
+    if (in_map && depth == 2 && event != Event::key && std::ssize(names) <= kMaxShards)
+      names.insert(value.is_string() ? value.get<std::string>() : "");
+    return event != Event::key;
+  };
+  TIERLINE_TRY(ReadJsonObject(*file, collect).status());
+  if (names.empty()) return BadFile("%s has no weight_map", index.string());
+  if (std::ssize(names) > kMaxShards) return TooManyShards(index);
   std::set<fs::path> paths;
-  for (const FileJson& entry : *map) {
-    const std::string name = entry.is_string() ? entry.get<std::string>() : "";
-    if (!names.insert(name).second) continue;
-    if (std::ssize(names) > kMaxShards) return TooManyShards(index);
+  for (const std::string& name : names) {
     if (name.empty() || name.find('/') != std::string::npos || name != Printable(name)) {
       return BadFile("%s names '%s', which is not a file in its folder", index.string(),
                      Printable(name));

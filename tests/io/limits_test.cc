@@ -118,7 +118,7 @@ TEST_F(LimitsTest, SafetensorsShards) {
   ExpectRefusal(folder_ / "long-00001-of-00003.safetensors", "headers past 128");
 
   std::string index = "{\"weight_map\": {";
-  for (int i = 0; i <= kMaxShards; ++i) absl::StrAppendFormat(&index, R"("%d": "%d",)", i, i);
+  for (int i = 0; i < 2'000'000; ++i) absl::StrAppendFormat(&index, R"("%d": "%d",)", i, i);
   Write("model.safetensors.index.json", index + R"("a": "b"}})");
   ExpectRefusal(folder_.path(), "more than 16384 shards");
 }
