@@ -18,11 +18,16 @@ absl::StatusOr<Interval> Interval::Parse(std::string_view text) {
   return range;
 }
 
+std::vector<std::string> SplitAtCommas(std::string_view text) {
+  std::vector<std::string> items = absl::StrSplit(std::string(text), ',', absl::SkipWhitespace());
+  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
+  return items;
+}
+
 absl::StatusOr<PerClass<bool>> ParseClasses(std::string_view text) {
   PerClass<bool> chosen{};
-  for (const std::string& typed :
-       std::vector<std::string>(absl::StrSplit(std::string(text), ','))) {
-    const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
+  for (const std::string& typed : SplitAtCommas(text)) {
+    const std::string name = absl::AsciiStrToLower(typed);
     const auto* kind = std::ranges::find(kAllClasses, name, ClassName);
     if (kind == kAllClasses.end()) {
       return BadArgument("'%s' is not one of the classes %s", Printable(typed),
@@ -42,7 +47,9 @@ absl::Status Subset::Apply(std::vector<Weight>& weights) const {
     return BadArgument("there is no layer %d; the model has %d", layers->last, last_layer + 1);
   std::erase_if(weights, [&](const Weight& weight) {
     const int layer = weight.kind() == WeightClass::kTable ? -1 : weight.place.layer;
-    return (classes && !(*classes)[weight.kind()]) ||
+    return std::ranges::any_of(
+               skipped, [&](const std::string& start) { return weight.name.starts_with(start); }) ||
+           (classes && !(*classes)[weight.kind()]) ||
            (layers && layer >= 0 && (layer < layers->first || layer > layers->last));
   });
   if (weights.empty()) return BadArgument("no weight is of the chosen classes and layers");

@@ -21,6 +21,8 @@ struct Interval {
 // Reads names that commas part, such as "expert,table".
 absl::StatusOr<PerClass<bool>> ParseClasses(std::string_view text);
 
+std::vector<std::string> SplitAtCommas(std::string_view text);
+
 struct Subset {
   // Drops the other weights and experts. The experts that stay are numbered from 0.
   absl::Status Apply(std::vector<Weight>& weights) const;
@@ -28,6 +30,7 @@ struct Subset {
   std::optional<PerClass<bool>> classes;
   std::optional<Interval> layers;  // Leaves alone the table, and what is outside the layers.
   std::optional<Interval> experts;
+  std::vector<std::string> skipped;  // Starts of names.
 };
 
 }  // namespace tierline

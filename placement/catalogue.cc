@@ -61,20 +61,20 @@ struct OwnKernel {
   KernelRate with_avx512;
 };
 constexpr auto kOwnKernels = std::to_array<OwnKernel>({
-    {"F32", {7.5, 25, 31}, {9.9, 36, 69}},
-    {"F16", {15, 38, 42}, {17, 62, 94}},
-    {"BF16", {14.5, 32, 34}, {17.5, 62, 93}},
-    {"Q8_0", {25, 46, 42}, {33, 139, 160}},
-    {"Q5_K", {19.7, 46, 45}, {47, 127, 137}},
-    {"Q6_K", {16.2, 35, 40}, {40, 73, 101}},
-    {"IQ4_NL", {25.8, 45, 42}, {56, 152, 159}},
-    {"Q4G128", {37, 67, 64}, {65, 198, 198}},
-    {"mach2-experts", {29, 59, 64}, {91, 152, 179}},
+    {"F32", {7.5, 25, 31}, {9.9, 38, 69}},
+    {"F16", {15, 38, 42}, {17, 66, 93}},
+    {"BF16", {14.5, 32, 34}, {17.5, 67, 93}},
+    {"Q8_0", {25, 46, 42}, {33, 165, 210}},
+    {"Q5_K", {19.7, 46, 45}, {47, 128, 162}},
+    {"Q6_K", {16.2, 35, 40}, {40, 94, 117}},
+    {"IQ4_NL", {25.8, 45, 42}, {56, 175, 212}},
+    {"Q4G128", {37, 67, 64}, {65, 198, 275}},
+    {"mach2-experts", {29, 59, 64}, {91, 192, 250}},
     {"mach2-experts table", {7.5, 28, 53}, {15.5, 77, 145}},
-    {"mach2-experts table unpacked", {45, 68, 65}, {55, 145, 176}},
-    {"mach2-spine", {7.5, 35, 60}, {36, 137, 188}},
-    {"mach2-spine unpacked", {32, 75, 72}, {36, 137, 188}},
-    {"mach2-head", {22.5, 57, 56}, {47, 120, 143}},
+    {"mach2-experts table unpacked", {45, 68, 65}, {55, 205, 250}},
+    {"mach2-spine", {7.5, 35, 60}, {36, 170, 290}},
+    {"mach2-spine unpacked", {32, 75, 72}, {36, 170, 290}},
+    {"mach2-head", {22.5, 57, 56}, {47, 175, 275}},
     {kExactKernel, {2.5, 12, 20}, {4, 22, 40}},
 });
 
@@ -112,7 +112,7 @@ KernelRates TypicalKernels(Isa isa, double speed) {
     rates[name] = wide ? with_avx512 : with_avx2;
   for (const std::string gyro : {"TQK4", "TQK5", "TQK6", "TQK7", "TQ2_T", "TQP5", "TQP6", "TQP7"}) {
     rates[gyro] = wide ? KernelRate{10.7, 68, 160} : KernelRate{6.8, 26, 42};
-    rates[gyro + " unpacked"] = wide ? KernelRate{30.5, 114, 197} : KernelRate{26.5, 47, 47};
+    rates[gyro + " unpacked"] = wide ? KernelRate{30.5, 185, 265} : KernelRate{26.5, 47, 47};
   }
   // Hosts multiply these. The first rate is ggml's, and the gain from batches is assumed.
   for (const auto& [name, one] :

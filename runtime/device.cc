@@ -4,23 +4,20 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <thread>
-#include <vector>
 
 #include "io/file.h"
 #include "io/sizes.h"
+#include "runtime/own_threads.h"
 
 namespace tierline {
 
 void Arena::Touch(int threads) const {
   const int64_t share = RoundUp(CeilDiv(bytes_, threads), 64 * kMiB);
-  const auto touch = [&](int64_t first) {
-    for (int64_t offset = first; offset < std::min(first + share, bytes_); offset += kPageBytes)
+  OnOwnThreads(bytes_ > 0 ? CeilDiv(bytes_, share) : 0, [&](int64_t index) {
+    for (int64_t offset = index * share; offset < std::min((index + 1) * share, bytes_);
+         offset += kPageBytes)
       data()[offset] = 0;
-  };
-  std::vector<std::jthread> helpers;
-  for (int64_t first = share; first < bytes_; first += share) helpers.emplace_back(touch, first);
-  touch(0);
+  });
 }
 
 void Arena::KeepOnly(int64_t bytes) const {

@@ -18,7 +18,7 @@ absl::StatusOr<Lease> Lease::OfExperts(const std::shared_ptr<Model>& model, int 
   const int64_t tokens = model->TokensOf(experts);
   if (tokens > 0) model->routing_log->Add(layer, experts, tokens);
   if (tokens > 0 && !resident) model->lookahead->Routed(layer, experts, tokens);
-  auto lease = Again(model, layer, experts, timeout);
+  auto lease = Of(model, DistinctExperts(layer, experts), resident, timeout);
   if (lease.ok() && !resident) model->lookahead->GuessNext();
   return lease;
 }

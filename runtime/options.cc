@@ -132,6 +132,10 @@ absl::Status Options::Set(std::string_view key, std::string_view value) {
     return absl::OkStatus();
   }
   if (key == "classes") return SetParsed(key, ParseClasses(value), subset.classes);
+  if (key == "skip") {
+    subset.skipped = SplitAtCommas(value);
+    return absl::OkStatus();
+  }
   if (key == "layers") return SetParsed(key, Interval::Parse(value), subset.layers);
   if (key == "experts") return SetParsed(key, Interval::Parse(value), subset.experts);
   if (key == "pin") return SetPin(value, pinned);
@@ -139,7 +143,7 @@ absl::Status Options::Set(std::string_view key, std::string_view value) {
   return BadArgument(
       "unknown option '%s'; the options are ram, host-ram, vram, host-vram, kv-ram, kv-vram, "
       "kv-folder, reproducible, prediction, threads, activations, form, pin, table, io, isa, "
-      "classes, layers, experts, plan, machine, prompt, record-tokens and timeline-events",
+      "classes, layers, experts, skip, plan, machine, prompt, record-tokens and timeline-events",
       Printable(key));
 }
 

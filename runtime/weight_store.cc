@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/own_threads.h"
 #include "runtime/unit_stream.h"
 
 namespace tierline {
@@ -94,14 +95,20 @@ absl::Status WeightStore::UnpackResident(Device& device) {
   }
   UnitStream stream(stream_cache_, stream_cache_, units);
   while (true) {
-    TIERLINE_ASSIGN(const auto batch, stream.Next(4));
+    const int threads = plan.request.threads;
+    TIERLINE_ASSIGN(const auto batch, stream.Next(size_t{8} * threads));
     if (batch.empty()) return absl::OkStatus();
-    for (ReadyUnit ready : batch) {
-      ForEachMatrix(units[ready.index], manifest,
-                    [&](int id, int index, int64_t begin, int64_t end) {
-                      Unpack(InUnit(id, index, begin, ready.pieces), id, index, end);
-                    });
-    }
+    std::atomic<size_t> claimed = 0;
+    OnOwnThreads(std::min<int64_t>(threads, std::ssize(batch)),
+                 [&, all = std::span(batch)](int64_t) {
+                   for (size_t i = claimed++; i < all.size(); i = claimed++) {
+                     ReadyUnit ready = all[i];
+                     ForEachMatrix(units[ready.index], manifest,
+                                   [&](int id, int index, int64_t begin, int64_t end) {
+                                     Unpack(InUnit(id, index, begin, ready.pieces), id, index, end);
+                                   });
+                   }
+                 });
   }
 }
 

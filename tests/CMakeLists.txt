@@ -10,8 +10,8 @@ target_compile_options(tierline_test_support INTERFACE -O0)
 
 # A binary of its own, because it also runs under emulators.
 add_executable(
-  kernel_tests kernels/conformance_test.cc kernels/definition_test.cc kernels/product_test.cc
-               kernels/state_hash_test.cc kernels/vector_ops_test.cc)
+  kernel_tests kernels/conformance_test.cc kernels/definition_test.cc kernels/encoder_test.cc
+               kernels/product_test.cc kernels/state_hash_test.cc kernels/vector_ops_test.cc)
 target_link_libraries(kernel_tests PRIVATE tierline_test_support)
 
 add_library(tierline_test_host STATIC runtime/host.cc support/counting_device.cc

@@ -85,6 +85,17 @@ def test_the_table_alone_needs_little(mach2):
         )
 
 
+def test_a_budget_changes_and_no_result(mach2):
+    with tierline.Model(mach2, classes="expert", ram="100M") as model:
+        x, before = np.ones(2560), model.info.cache_bytes
+        expected = model.experts(0, x, range(10))
+        model.set_ram_budget(60 << 20)
+        assert model.info.cache_bytes <= before - (39 << 20)
+        np.testing.assert_array_equal(model.experts(0, x, range(10)), expected)
+        with pytest.raises(tierline.Error, match="smallest that can"):
+            model.set_ram_budget(1)
+
+
 def test_two_ranks_match_one(mach2, tmp_path):
     launch = (
         "-m",

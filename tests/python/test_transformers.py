@@ -132,6 +132,7 @@ def test_the_published_layout_with_a_vision_tower_and_a_draft_layer(qwen4, tmp_p
     )
     model, tokens = tierline.from_pretrained(tmp_path), tokens_with_an_end()
     assert_close(model(tokens).logits, plain(tokens).logits)
+    assert not [name for name in model.tierline.weights if "visual" in name or "mtp" in name]
 
 
 @pytest.mark.parametrize(

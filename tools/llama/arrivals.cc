@@ -15,11 +15,15 @@ bool IsTooLarge(const api::Error& error) {
                    tierline_error_code(error.get()) == TIERLINE_BUSY);
 }
 
-// Never parts an expert's matrices.
+// A batch never parts an expert's matrices.
+bool IsFull(std::span<const tierline_view* const> batch, const tierline_view& next) {
+  return batch.size() >= kMostViews && next.expert != batch.back()->expert;
+}
+
 void InBatches(std::span<const tierline_view* const> views, const Arrivals::Visit& visit) {
   while (!views.empty()) {
-    size_t count = std::min(kMostViews, views.size());
-    while (count < views.size() && views[count]->expert == views[count - 1]->expert) ++count;
+    size_t count = 0;
+    while (count < views.size() && !IsFull(views.first(count), *views[count])) ++count;
     visit(views.first(count));
     views = views.subspan(count);
   }
@@ -75,7 +79,7 @@ void Arrivals::Drain(tierline_lease* lease, const Visit& visit) {
     const tierline_view* view = nullptr;
     Check(tierline_lease_next(lease, &view));
     if (view == nullptr) return flush();
-    if (views_.size() - visited >= kMostViews && view->expert != views_.back()->expert) flush();
+    if (IsFull(std::span(views_).subspan(visited), *view)) flush();
     views_.push_back(view);
   }
 }

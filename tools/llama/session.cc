@@ -14,10 +14,11 @@ namespace {
 
 api::Model Open(const std::string& path, const Settings& settings, Processor* lender) {
   api::Settings all;
-  for (const std::string kind : kHeldClasses)
-    all.emplace_back("pin", kind + (lender != nullptr ? "=ram" : "=nvme"));
   // For a stand-in on a GPU, its launcher knows which classes Tierline's kernels take.
-  if (lender == nullptr && !settings.original.empty()) all.clear();
+  if (lender != nullptr || settings.original.empty()) {
+    for (const std::string kind : kHeldClasses)
+      all.emplace_back("pin", kind + (lender != nullptr ? "=ram" : "=nvme"));
+  }
   all.insert(all.end(), settings.library.begin(), settings.library.end());
   api::Options options;
   Check(api::MakeOptions(all, options));

@@ -17,7 +17,6 @@ class InRam final : public StockExperts {
         SameBits& same_bits)
       : cpu_(cpu),
         same_bits_(same_bits),
-        top_k_(static_cast<int32_t>(ids->ne[0])),
         chosen_(cpu.ReadIds(ids)),
         arrivals_(model, layer, chosen_),
         pairs_(chosen_.size()),
@@ -25,7 +24,7 @@ class InRam final : public StockExperts {
     std::iota(pairs_.begin(), pairs_.end(), 0);
     std::ranges::stable_sort(pairs_, {}, [&](int32_t pair) { return chosen_[pair]; });
     for (const int32_t pair : pairs_) {
-      tokens_.push_back(pair / top_k_);
+      tokens_.push_back(static_cast<int32_t>(pair / ids->ne[0]));
       most_pairs_ = std::max(most_pairs_, PairsOf(chosen_[pair]).size());
     }
   }
@@ -105,7 +104,6 @@ class InRam final : public StockExperts {
 
   Processor& cpu_;
   SameBits& same_bits_;
-  int32_t top_k_;
   std::vector<int32_t> chosen_;
   Arrivals arrivals_;
   std::vector<int32_t> pairs_;   // Grouped by expert,

@@ -164,6 +164,10 @@ void BindModel(nb::module_& module) {
       .def("weight", DescribeWeight)
       .def("metadata", MetadataJson)
       .def("counts", Counts)
+      .def("set_ram_budget",
+           [](const ModelHandle& model, int64_t bytes, int32_t timeout_ms) {
+             model.Call(tierline_set_ram_budget, bytes, timeout_ms);
+           })
       .def("matmul", Matmul)
       .def("experts", Experts, any, any, any, nb::arg().none(), any)
       .def("rows", Rows)

@@ -75,6 +75,7 @@ TIERLINE_API void tierline_options_free(tierline_options* options);
  * classes        the only ones to open, such as "expert,table"       all
  * layers         likewise "0-23"; the table belongs to no layer      all
  * experts        likewise "256-511", which are then numbered from 0  all
+ * skip           starts of names to leave out, as in "mtp.,vision."  none
  * io             "auto", "io_uring" or "threads"                     auto
  * isa            "auto", "scalar", "avx2", "avx2-vnni", "avx512", "neon" or "neon-dot"
  *

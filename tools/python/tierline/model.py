@@ -107,6 +107,11 @@ class Model:
         """Where each class of weights lives, and what it has cost so far."""
         return {kind: Counts(*values) for kind, values in self._handle.counts().items()}
 
+    def set_ram_budget(self, size: int, timeout: float = 10) -> None:
+        """Shrinks or grows the expert cache, so that the model holds at most `size` bytes."""
+        self._handle.set_ram_budget(size, round(1000 * timeout))
+        self.info = Info(*self._handle.describe())
+
     def metadata(self, key: str, default: Any = None) -> Any:
         """A key of the file, under its GGUF name. The tokenizer's are not kept."""
         text = self._handle.metadata(key)

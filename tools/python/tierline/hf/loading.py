@@ -17,6 +17,9 @@ from tierline.hf.qwen4exp_gguf import Qwen4ExpGguf
 from tierline.hf.served import ServedExperts, ServedMatrix
 from tierline.model import Model
 
+# A causal language model runs neither a draft layer nor a vision tower.
+_UNUSED = "mtp.,model.visual."
+
 
 def from_pretrained(
     name_or_path: str | os.PathLike[str],
@@ -34,7 +37,7 @@ def from_pretrained(
     """
     path = files.locate(name_or_path, gguf_file, revision)
     threads = int(options.pop("threads", None) or torch.get_num_threads())
-    store = Model(path, openmp=(_torch_parallel(), threads), **options)
+    store = Model(path, openmp=(_torch_parallel(), threads), **{"skip": _UNUSED, **options})
     config, generation_config = files.configs_of(path, store)
     auto_model: Any = transformers.AutoModelForCausalLM
     with torch.device("meta"):
