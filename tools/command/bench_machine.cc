@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <barrier>
 #include <ctime>
+#include <deque>
 #include <numeric>
 #include <thread>
 
