@@ -53,7 +53,7 @@ python-tests:
 test-build: test-packages
 	$(MAKE) -j 2 --no-print-directory SIDE_BY_SIDE=1 $(VENV)/installed host
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON -DTIERLINE_PYTHON=ON \
-	  -DTIERLINE_BENCHMARKS=ON -DCMAKE_UNITY_BUILD=ON -DPython_EXECUTABLE=$(VENV)/bin/python \
+	  -DTIERLINE_BENCHMARKS=ON -DPython_EXECUTABLE=$(VENV)/bin/python \
 	  -DTIERLINE_LLAMA_BUILD=$(LLAMA_BUILD)
 	cmake --build $(BUILD) -j $(JOBS)
 
@@ -65,7 +65,7 @@ FUZZ_SECONDS ?= 600
 fuzz:
 	@tools/scripts/install_packages.sh fuzz
 	CC=clang-19 CXX=clang++-19 cmake -S . -B $(BUILD)/fuzz -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON \
-	  -DTIERLINE_CUDA=OFF -DCMAKE_UNITY_BUILD=ON -DCMAKE_BUILD_TYPE=Fuzz \
+	  -DTIERLINE_CUDA=OFF -DCMAKE_BUILD_TYPE=Fuzz \
 	  -DCMAKE_CXX_FLAGS="-O1 -g1 -DNDEBUG -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
 	cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzers
 	tests/fuzz/run_all.sh $(BUILD)/fuzz $(FUZZ_SECONDS) $(FUZZERS)

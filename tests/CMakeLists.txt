@@ -56,24 +56,6 @@ target_link_libraries(library_tests PRIVATE tierline_test_host tierline_gpu)
 add_library(tierline_no_cuda OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/runtime/gpu/no_cuda.cc)
 target_link_libraries(tierline_no_cuda PRIVATE tierline_placement)
 
-# These headers are a third of the time that a test build takes. `make test` compiles
-# many files as one instead.
-if(NOT CMAKE_UNITY_BUILD)
-  foreach(target tierline_io tierline_placement tierline_runtime tierline_commands library_tests)
-    target_precompile_headers(
-      ${target} PRIVATE <absl/container/flat_hash_map.h> <absl/status/statusor.h>
-      <absl/strings/str_format.h> <absl/synchronization/mutex.h> <algorithm> <filesystem> <map>)
-  endforeach()
-  target_precompile_headers(tierline_runtime PRIVATE <nlohmann/json.hpp>)
-  target_precompile_headers(tierline_commands PRIVATE <nlohmann/json.hpp>)
-  target_precompile_headers(library_tests PRIVATE <gmock/gmock.h>)
-endif()
-
-# These have names of their own that others of the command's files use too.
-set_source_files_properties(
-  ../tools/command/inspect.cc ../tools/command/plan_report.cc ../tools/command/serve.cc
-  ../tools/command/sim.cc TARGET_DIRECTORY tierline_commands PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
 set(discovery DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 gtest_discover_tests(kernel_tests ${discovery} TEST_FILTER "Conformance*"
                      PROPERTIES LABELS conformance TIMEOUT 300)

@@ -46,6 +46,9 @@ add_library(
   command/this_machine.cc)
 target_link_libraries(tierline_commands PUBLIC tierline_kernel_cases tierline_pack tierline_remote tierline_synth
                       PRIVATE CLI11::CLI11)
+# These have names of their own that others of the command's files use too.
+set_source_files_properties(command/inspect.cc command/plan_report.cc command/serve.cc command/sim.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_executable(tierline_command)
 target_link_libraries(tierline_command PRIVATE tierline_commands tierline_gpu)
 set_target_properties(tierline_command PROPERTIES OUTPUT_NAME tierline)

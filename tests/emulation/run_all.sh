@@ -41,7 +41,7 @@ if [[ ! -d $sysroot ]]; then
   mv "$sysroot.partial" "$sysroot"
 fi
 cmake -S "$here/../.." -B aarch64 -G Ninja --log-level=WARNING -DTIERLINE_TESTS=ON -DTIERLINE_CUDA=OFF \
-  -DCMAKE_UNITY_BUILD=ON --toolchain "$here/aarch64.cmake" -DCMAKE_SYSROOT="$sysroot" >/dev/null
+  --toolchain "$here/aarch64.cmake" -DCMAKE_SYSROOT="$sysroot" >/dev/null
 cmake --build aarch64 --target kernel_tests -j "$(nproc)" -- --quiet
 run neon qemu-aarch64 -cpu cortex-a72 -L "$sysroot" aarch64/kernel_tests
 run neon_dot qemu-aarch64 -cpu neoverse-n1 -L "$sysroot" aarch64/kernel_tests

@@ -18,8 +18,8 @@ inline int64_t PassTokens(int64_t prompt) {
 
 inline int64_t ReplayRamBytes(int64_t prompt, const Trace* trace) {
   // This program's code, libraries and routing generators.
-  constexpr int64_t kProgramBytes = 18 * kMiB;
-  return kProgramBytes + Port::RamBytes(PassTokens(prompt)) +
+  constexpr int64_t kReplayBytes = 18 * kMiB;
+  return kReplayBytes + Port::RamBytes(PassTokens(prompt)) +
          (trace != nullptr ? 2 * std::ssize(trace->chosen) + 4 * trace->tokens : 0);
 }
 

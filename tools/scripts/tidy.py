@@ -13,10 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CONFIG = Path(__file__).parents[2] / ".clang-tidy"
-# Clang does not know GCC's scheduling options or its precompiled headers.
-ONLY_GCC = re.compile(
-    r" -f(no-)?(schedule-insns|sched-pressure|tree-reassoc)| -include \S*cmake_pch.hxx"
-)
+# Clang does not know GCC's scheduling options.
+ONLY_GCC = re.compile(r" -f(no-)?(schedule-insns|sched-pressure|tree-reassoc)")
 
 
 def joined(sources: list[Path]) -> str:
