@@ -154,7 +154,7 @@ class VramPlanner {
       own.resident_bytes += RoundUp(tables, kPageBytes);
       own.scratch_bytes = std::max(RoundUp(OneTokenBytes(manifest_), kPageBytes), kSelfCheckBytes);
       const int64_t least = own.slab_bytes() + least_cache_bytes() + kDriverBytes +
-                            kDriverPageBytes + (gpu == 0 ? request_.host_vram_bytes : 0);
+                            2 * kDriverPageBytes + (gpu == 0 ? request_.host_vram_bytes : 0);
       plan_.least_bytes.push_back(RoundUp(least, kMiB));
       if (request_.vram_bytes[gpu] < plan_.least_bytes[gpu]) {
         return OverBudget(
@@ -235,8 +235,33 @@ class VramPlanner {
 
 }  // namespace
 
+absl::StatusOr<GpuPlan> VramPlan::WithBudget(int gpu, int64_t bytes, int64_t host_bytes,
+                                             const Manifest& manifest) const {
+  GpuPlan plan = gpus[gpu];
+  const int64_t least_cache =
+      plan.cache_bytes > 0 ? kWavesInCache * most_wave_experts * largest_expert : 0;
+  plan.cache_bytes = 0;
+  const int64_t fixed = plan.total_bytes() + host_bytes + (least_cache > 0 ? kDriverPageBytes : 0);
+  if (bytes < std::min(fixed + least_cache, gpus[gpu].total_bytes() + host_bytes)) {
+    return OverBudget(
+        "a VRAM budget of %s cannot hold what this model keeps from its opening; the smallest that "
+        "can is %d MiB",
+        FormatSize(bytes), CeilDiv(fixed + least_cache, kMiB));
+  }
+  if (least_cache == 0) return plan;
+  int64_t useful = least_cache;
+  for (const auto& [layer, home] : homes) {
+    for (int expert = 0; home == gpu && expert < manifest.expert_layers.at(layer).count; ++expert)
+      useful += VramExpertBytes(manifest, layer, expert);
+  }
+  plan.cache_bytes =
+      std::clamp((bytes - fixed) / kPartAlignment * kPartAlignment, least_cache, useful);
+  return plan;
+}
+
 int64_t GpuPlan::total_bytes() const {
-  return RoundUp(slab_bytes(), kDriverPageBytes) + kDriverBytes;
+  return RoundUp(slab_bytes(), kDriverPageBytes) + RoundUp(cache_bytes, kDriverPageBytes) +
+         kDriverBytes;
 }
 
 absl::StatusOr<VramPlan> VramPlan::Make(const Footprints& footprints, const PlanRequest& request) {

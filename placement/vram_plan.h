@@ -12,7 +12,7 @@ namespace tierline {
 inline constexpr int64_t kSelfCheckBytes = 8 << 20;
 
 struct GpuPlan {
-  int64_t slab_bytes() const { return resident_bytes + scratch_bytes + cache_bytes + kv_bytes; }
+  int64_t slab_bytes() const { return resident_bytes + scratch_bytes + kv_bytes; }
   // With what the driver takes for the kernels, and its rounding.
   int64_t total_bytes() const;
 
@@ -28,6 +28,9 @@ struct VramPlan {
 
   // The GPU that runs a layer's experts, or -1.
   int HomeOf(int layer) const;
+  // The same GPU under another budget. Only its cache changes.
+  absl::StatusOr<GpuPlan> WithBudget(int gpu, int64_t bytes, int64_t host_bytes,
+                                     const Manifest& manifest) const;
   bool has_cache() const { return most_wave_experts > 0; }
 
   std::vector<GpuPlan> gpus;

@@ -27,6 +27,16 @@ Holdings HoldingsOf(const tierline::Model& model, int32_t weight_class) {
           model.store->unpacked_bytes()[kind], model.plan.vram.resident_bytes[kind]};
 }
 
+void DescribeVram(std::span<const int64_t> budgets, std::span<const tierline::GpuPlan> plans,
+                  tierline_model_info& info) {
+  info.vram_budget = info.vram_planned = info.vram_cache_bytes = 0;
+  for (size_t gpu = 0; gpu < plans.size(); ++gpu) {
+    info.vram_budget += budgets[gpu];
+    info.vram_planned += plans[gpu].total_bytes();
+    info.vram_cache_bytes += plans[gpu].cache_bytes;
+  }
+}
+
 }  // namespace
 
 // The names of codecs, instruction sets and readers are string literals, so they end in a zero.
@@ -58,11 +68,7 @@ tierline_model::tierline_model(std::shared_ptr<tierline::Model> opened)
     info.upload_bytes_per_second = 1 / gpus->rates().upload_byte;
     info.handoff_seconds = gpus->rates().handoff;
   }
-  for (int32_t gpu = 0; gpu < info.gpus; ++gpu) {
-    info.vram_budget += plan.request.vram_bytes[gpu];
-    info.vram_planned += plan.vram.gpus[gpu].total_bytes();
-    info.vram_cache_bytes += plan.vram.gpus[gpu].cache_bytes;
-  }
+  DescribeVram(plan.request.vram_bytes, plan.vram.gpus, info);
   for (const tierline::Weight& weight : manifest.weights) {
     weights.push_back({weight.name.c_str(), weight.codec->name.data(), weight.codec->gguf_type,
                        static_cast<int32_t>(weight.kind()), weight.place.layer, weight.count(),
@@ -131,6 +137,15 @@ tierline_error* tierline_set_ram_budget(tierline_model* model, int64_t bytes, in
       model->info.cache_bytes = now.cache_bytes;
     };
     return model->model->budget->SetRam(bytes, absl::Milliseconds(timeout_ms), describe);
+  });
+}
+
+tierline_error* tierline_set_vram_budget(tierline_model* model, int32_t gpu, int64_t bytes) {
+  return Call({{model}}, [&] {
+    if (bytes < 0) return BadArgument("a budget of %d bytes is out of range", bytes);
+    TIERLINE_TRY(model->model->CheckHasGpu());
+    return model->model->gpus->SetBudget(
+        gpu, bytes, [&](auto budgets, auto plans) { DescribeVram(budgets, plans, model->info); });
   });
 }
 

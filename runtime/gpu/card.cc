@@ -56,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Card>> Card::Load(std::unique_ptr<Gpu> gpu, int i
   for (Signal& signal : card->computed) {
     TIERLINE_ASSIGN(signal, Signal::On(*card->gpu));
   }
-  // One allocation, because the driver rounds each up to 2 MiB.
+  // One allocation for all but the cache, because the driver rounds each up to 2 MiB.
   const GpuPlan& plan = store.plan.vram.gpus[index];
   TIERLINE_ASSIGN(const Arena slab, card->gpu->Allocate(plan.slab_bytes()));
   int64_t used = 0;
@@ -65,7 +65,7 @@ absl::StatusOr<std::unique_ptr<Card>> Card::Load(std::unique_ptr<Gpu> gpu, int i
   };
   card->scratch = take(plan.scratch_bytes);
   card->kv = take(plan.kv_bytes);
-  card->cache = take(plan.cache_bytes);
+  card->caches_experts = plan.cache_bytes > 0;
   const int64_t events = store.plan.request.timeline_events;
   TIERLINE_TRY(card->compute_timeline.Start(*card->gpu, card->compute.stream, "GPU", events));
   TIERLINE_TRY(card->upload_timeline.Start(*card->gpu, card->upload.stream, "link", events));
@@ -101,7 +101,7 @@ void Card::PlaceWeights(int index, Scratch room) {
   const auto write = [&](gpu::ExpertEntry* directory, int64_t count) {
     gpu->Copy(compute.stream, directory, entries.data(), count * int64_t{sizeof(entries[0])});
   };
-  if (cache.size() > 0) write(of_cache, plan.most_experts);
+  if (caches_experts) write(of_cache, plan.most_experts);
   for (const auto& [number, home] : plan.homes) {
     if (home != index) continue;
     const ExpertLayer& experts = manifest.expert_layers.at(number);
@@ -110,7 +110,7 @@ void Card::PlaceWeights(int index, Scratch room) {
     for (const int id : experts.weights)
       launcher.AddTables(layer.shapes[RoleOf(layer.roles, id)] = manifest.weights[id].Describe(0),
                          take);
-    if (cache.size() > 0) continue;
+    if (caches_experts) continue;
     for (int expert = 0; expert < experts.count; ++expert) {
       uint8_t* base = take(VramExpertBytes(manifest, number, expert));
       resident_experts_[UnitKey::Expert(number, expert)] = base;

@@ -77,7 +77,7 @@ class Card {
   std::array<Signal, 2> computed;  // By a wave's buffer.
   Launcher launcher;
   Arena scratch;
-  Arena cache;  // Empty if its experts are resident.
+  bool caches_experts = false;  // Or they are resident.
   Arena kv;
   StreamTimeline compute_timeline;
   StreamTimeline upload_timeline;

@@ -20,7 +20,20 @@ ExpertWaves::ExpertWaves(Model& model, const Card& card, Mailbox& mailbox,
       counters_(store_.counters()[WeightClass::kExpert]),
       rates_(rates),
       learns_cpu_rate_(rates.cpu_weight == 0),
-      cache_(card.cache, CountsOfExperts(model.manifest), counters_, std::move(on_freed)) {}
+      on_freed_(std::move(on_freed)),
+      cache_(CacheIn({})) {}
+
+std::unique_ptr<VramCache> ExpertWaves::CacheIn(Arena pool) const {
+  return std::make_unique<VramCache>(std::move(pool), CountsOfExperts(model_.manifest), counters_,
+                                     on_freed_);
+}
+
+absl::Status ExpertWaves::MakeCache(int64_t bytes) {
+  cache_ = CacheIn({});
+  TIERLINE_ASSIGN(Arena pool, card_.gpu->Allocate(bytes));
+  cache_ = CacheIn(std::move(pool));
+  return absl::OkStatus();
+}
 
 absl::Status ExpertWaves::Begin(const Note& note) {
   note_ = note;
@@ -28,20 +41,26 @@ absl::Status ExpertWaves::Begin(const Note& note) {
   uploads_.clear();
   on_cpu_.clear();
   ReleaseRam();
-  cache_.UnpinAll();
+  cache_->UnpinAll();
   mailbox_.uploads[0].Clear();
+  if (cache_->bytes() == 0) {
+    // The launches that follow must not find the freed cache's addresses.
+    for (const Missed& miss : FindHits()) WriteEntry(miss.expert, nullptr, 0);
+    TIERLINE_TRY(NextWave());
+    return OverBudget("the VRAM cache was lost in a change of budget; set the budget again");
+  }
 
   const int64_t per_wave = model_.plan.mailbox.wave_experts;
   const std::vector<uint8_t*> borrowed =
-      cache_.Borrow(std::min(note.tokens * note.top_k, std::min(note.waves, 2) * per_wave),
-                    model_.plan.vram.largest_expert);
+      cache_->Borrow(std::min(note.tokens * note.top_k, std::min(note.waves, 2) * per_wave),
+                     model_.plan.vram.largest_expert);
   std::vector<Missed> misses = FindHits();
   TellRamOf(misses);
   Split(std::move(misses));
   for (size_t i = 0; i < uploads_.size(); ++i) {
     Missed& miss = uploads_[i];
     miss.base =
-        cache_.Admit(UnitKey::Expert(note.target, miss.expert), miss.cost.bytes, note.keeps);
+        cache_->Admit(UnitKey::Expert(note.target, miss.expert), miss.cost.bytes, note.keeps);
     if (miss.base == nullptr) miss.base = borrowed[i % (2 * per_wave)];
     WriteEntry(miss.expert, miss.base, Card::Stamp(note.target, i / per_wave));
   }
@@ -56,16 +75,16 @@ std::vector<ExpertWaves::Missed> ExpertWaves::FindHits() {
                            static_cast<int32_t*>(note_.ids) + note_.tokens * note_.top_k);
   // The kernels report an id that is out of range.
   std::erase_if(ids, [&](int32_t id) { return id < 0 || id >= layer.experts; });
-  cache_.eviction().Routed(number, ids, note_.tokens);
+  cache_->eviction().Routed(number, ids, note_.tokens);
   std::ranges::sort(ids);
 
   std::vector<Missed> misses;
-  int64_t free_bytes = cache_.free_bytes();
+  int64_t free_bytes = cache_->free_bytes();
   for (auto first = ids.begin(); first != ids.end();) {
     const int expert = *first;
     const auto end = std::upper_bound(first, ids.end(), expert);
     const auto tokens = static_cast<int>(end - std::exchange(first, end));
-    if (uint8_t* base = cache_.Find(UnitKey::Expert(number, expert))) {
+    if (uint8_t* base = cache_->Find(UnitKey::Expert(number, expert))) {
       WriteEntry(expert, base, Card::Stamp(number, 0));
       ++counters_.vram_hits;
       continue;
@@ -73,7 +92,7 @@ std::vector<ExpertWaves::Missed> ExpertWaves::FindHits() {
     const int64_t bytes = VramExpertBytes(model_.manifest, number, expert);
     free_bytes -= bytes;
     const double reuses =
-        ReusesOfUpload(free_bytes >= 0, note_.keeps, cache_.eviction().RateOf(number, expert));
+        ReusesOfUpload(free_bytes >= 0, note_.keeps, cache_->eviction().RateOf(number, expert));
     misses.push_back({expert, {bytes, 3 * layer.roles.width * layer.roles.hidden, tokens, reuses}});
   }
   return misses;
@@ -202,7 +221,7 @@ void ExpertWaves::ReleaseRam() {
 }
 
 void ExpertWaves::Abandon() {
-  for (const UnitKey& unit : UnitsOf(uploads_)) cache_.Forget(unit);
+  for (const UnitKey& unit : UnitsOf(uploads_)) cache_->Forget(unit);
   uploads_.clear();
   on_cpu_.clear();
 }

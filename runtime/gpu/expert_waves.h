@@ -33,7 +33,9 @@ class ExpertWaves {
   // A step failed, so the uploads will not all arrive.
   void Abandon();
 
-  VramCache& cache() { return cache_; }
+  // Frees the old cache first, so that both never count at once. The GPU must be idle.
+  absl::Status MakeCache(int64_t bytes);
+  VramCache& cache() { return *cache_; }
 
  private:
   struct Missed {
@@ -42,6 +44,7 @@ class ExpertWaves {
     uint8_t* base = nullptr;
   };
 
+  std::unique_ptr<VramCache> CacheIn(Arena pool) const;
   std::vector<Missed> FindHits();
   void TellRamOf(std::span<const Missed> misses);
   void Split(std::vector<Missed> misses);
@@ -59,7 +62,8 @@ class ExpertWaves {
   ClassCounters& counters_;
   SplitRates rates_;
   bool learns_cpu_rate_;  // Unless it was given.
-  VramCache cache_;
+  FreedRange on_freed_;
+  std::unique_ptr<VramCache> cache_;
 
   // Of the current call.
   Note note_{};

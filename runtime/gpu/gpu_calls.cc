@@ -251,7 +251,7 @@ absl::Status GpuTier::ExpertsChunk(const ExpertsCall& call, Card* home, int64_t 
   const int64_t slots = call.tokens * call.top_k;
   const int64_t x_floats = call.tokens * call.width;
   const bool crosses = blocking || home != &first();
-  const bool cached = home != nullptr && home->cache.size() > 0;
+  const bool cached = home != nullptr && home->caches_experts;
   // The CPU is little help with a chunk too long for its outputs to fit the exchange.
   const int64_t floats_if_shared = (1 + call.top_k) * (call.width + 2) + call.y_floats();
   const bool shared = cached && !model_.plan.request.reproducible &&

@@ -40,12 +40,14 @@ absl::Status GpuTier::Start(const Seams& seams) {
   for (const auto& card : cards_) {
     TIERLINE_ASSIGN(const SplitRates rates, Measure(*card));
     if (card == cards_[0]) rates_ = rates;
-    steps_.AddWaves(card->cache.size() > 0
+    steps_.AddWaves(card->caches_experts
                         ? std::make_unique<ExpertWaves>(model_, *card, mailbox_, pinned_,
                                                         seams.split_rates.value_or(rates),
                                                         seams.on_vram_freed)
                         : nullptr);
   }
+  for (int index = 0; index < std::ssize(cards_); ++index)
+    TIERLINE_TRY(steps_.MakeCache(index, plans_[index].cache_bytes));
   return absl::OkStatus();
 }
 
@@ -111,6 +113,27 @@ absl::Status GpuTier::InTurn(std::optional<Stream> stream,
 void GpuTier::WaitUntilIdle() {
   const absl::MutexLock lock(&turn_);
   Drain().IgnoreError();
+}
+
+absl::Status GpuTier::SetBudget(
+    int gpu, int64_t bytes,
+    absl::FunctionRef<void(std::span<const int64_t>, std::span<const GpuPlan>)> changed) {
+  if (gpu < 0 || gpu >= std::ssize(cards_))
+    return BadArgument("the model has %d GPUs, numbered from 0", cards_.size());
+  const Plan& plan = model_.plan;
+  TIERLINE_ASSIGN(const GpuPlan next,
+                  plan.vram.WithBudget(gpu, bytes, gpu == 0 ? plan.request.host_vram_bytes : 0,
+                                       model_.manifest));
+  const absl::MutexLock lock(&turn_);
+  TIERLINE_TRY(Drain());
+  if (absl::Status status = steps_.MakeCache(gpu, next.cache_bytes); !status.ok()) {
+    steps_.MakeCache(gpu, plans_[gpu].cache_bytes).IgnoreError();
+    return status;
+  }
+  budgets_[gpu] = bytes;
+  plans_[gpu] = next;
+  changed(budgets_, plans_);
+  return absl::OkStatus();
 }
 
 absl::Status GpuTier::CollectTimeline() {

@@ -42,6 +42,10 @@ class GpuTier {
   absl::Status Wait(Event event);
   absl::Status Record(Event event);
   void WaitUntilIdle();
+  // Calls `changed` with each GPU's budget and plan, before any other change starts.
+  absl::Status SetBudget(
+      int gpu, int64_t bytes,
+      absl::FunctionRef<void(std::span<const int64_t>, std::span<const GpuPlan>)> changed);
   absl::Status CollectTimeline();
 
   const Arena& kv_pool() const { return first().kv; }
@@ -84,6 +88,8 @@ class GpuTier {
   const char* handoff_method_ = "";
   SplitRates rates_;
   absl::Mutex turn_;
+  std::vector<int64_t> budgets_ = model_.plan.request.vram_bytes;
+  std::vector<GpuPlan> plans_ = model_.plan.vram.gpus;
 };
 
 }  // namespace tierline

@@ -12,6 +12,11 @@ void HostSteps::AddWaves(std::unique_ptr<ExpertWaves> waves) {
   waves_.push_back(std::move(waves));
 }
 
+absl::Status HostSteps::MakeCache(int gpu, int64_t bytes) {
+  const absl::MutexLock lock(&mutex_);
+  return waves_[gpu] != nullptr ? waves_[gpu]->MakeCache(bytes) : absl::OkStatus();
+}
+
 ExpertWaves* HostSteps::WavesOf(int layer) const {
   const int home = model_.plan.vram.HomeOf(layer);
   return home >= 0 ? waves_[home].get() : nullptr;

@@ -33,6 +33,7 @@ class HostSteps {
 
   // For each GPU of the plan in turn; null if it has no cache.
   void AddWaves(std::unique_ptr<ExpertWaves> waves);
+  absl::Status MakeCache(int gpu, int64_t bytes);
   void Run(HostStep step) noexcept;
 
   // The first error since the last time, of blocking calls or of submitted ones.

@@ -28,6 +28,7 @@ class VramCache {
 
   ForecastEviction& eviction() { return *eviction_; }
   bool Holds(const UnitKey& expert) const { return ledger_.Find(expert).has_value(); }
+  int64_t bytes() const { return pool_.size(); }
   int64_t free_bytes() const { return ledger_.free_bytes(); }
   // For an expert that was admitted and never arrived.
   void Forget(const UnitKey& expert);

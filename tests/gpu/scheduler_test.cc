@@ -1,5 +1,7 @@
 // What only the stand-in for CUDA can show: other orders, other machines, and faults.
 #include "io/sizes.h"
+#include "runtime/gpu/gpu_tier.h"
+#include "runtime/handles.h"
 #include "tests/cuda_stand_in/stand_in.h"
 #include "tests/gpu/stream_host.h"
 
@@ -196,6 +198,42 @@ TEST_F(SchedulerTest, ABudgetIsCutToWhatIsFree) {
             34 * kMiB);
   stand_in::Configure({.vram_bytes = 260 * kMiB});
   EXPECT_THAT(Model::Open(GpuModelPath(), OneKind("12G")), FailsWith("the smallest that can"));
+}
+
+TEST_F(SchedulerTest, AVramBudgetChangesAndNoBit) {
+  stand_in::Configure({.vram_bytes = kGiB});
+  const StreamHost host({{"reproducible", "yes"}, {"vram", "least+1"}, {"ram", "least"}});
+  const tierline_model_info& info = *tierline_describe(host.model());
+  const auto set = [&](int64_t bytes) {
+    return ToStatus(tierline_set_vram_budget(host.model(), 0, bytes));
+  };
+  const auto x = std::vector(Tiny::kWidth, 1.0F);
+  const auto run = [&] { return host.Experts(0, x, {1, 2, 3}); };
+  const std::vector<float> expected = run().value();
+  const int64_t budget = info.vram_budget;
+  const int64_t others = stand_in::CurrentUsage().vram_bytes - info.vram_cache_bytes;
+  for (const int64_t bytes : {budget + 8 * kMiB, budget}) {
+    const int64_t before = info.vram_cache_bytes;
+    ASSERT_OK(set(bytes));
+    EXPECT_GT(std::abs(info.vram_cache_bytes - before), 6 * kMiB);
+    EXPECT_LE(info.vram_planned, bytes);
+    EXPECT_EQ(stand_in::CurrentUsage().vram_bytes, others + info.vram_cache_bytes);
+    EXPECT_TRUE(SameBits(run().value(), expected));
+  }
+  EXPECT_THAT(set(kMiB), FailsWith("the smallest that can"));
+  EXPECT_THAT(ToStatus(tierline_set_vram_budget(host.model(), 1, kGiB)), FailsWith("has 1 GPUs"));
+
+  stand_in::Configure({.allocations_before_failure = 0});
+  EXPECT_THAT(set(budget + kMiB), FailsWith("out of memory"));
+  EXPECT_EQ(info.vram_budget, budget);
+  EXPECT_TRUE(SameBits(run().value(), expected));
+
+  // As when the old size cannot be had again either.
+  stand_in::Configure({.allocations_before_failure = 0});
+  EXPECT_THAT(host.model()->model->gpus->steps().MakeCache(0, kMiB), FailsWith("out of memory"));
+  EXPECT_THAT(run(), FailsWith("set the budget again"));
+  ASSERT_OK(set(budget));
+  EXPECT_TRUE(SameBits(run().value(), expected));
 }
 
 TEST_F(SchedulerTest, ClosingWaitsForWorkInFlight) {

@@ -94,6 +94,8 @@ def test_a_budget_changes_and_no_result(mach2):
         np.testing.assert_array_equal(model.experts(0, x, range(10)), expected)
         with pytest.raises(tierline.Error, match="smallest that can"):
             model.set_ram_budget(1)
+        with pytest.raises(ValueError, match="uses no GPU"):
+            model.set_vram_budget(1 << 30)
 
 
 def test_two_ranks_match_one(mach2, tmp_path):

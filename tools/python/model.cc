@@ -168,6 +168,10 @@ void BindModel(nb::module_& module) {
            [](const ModelHandle& model, int64_t bytes, int32_t timeout_ms) {
              model.Call(tierline_set_ram_budget, bytes, timeout_ms);
            })
+      .def("set_vram_budget",
+           [](const ModelHandle& model, int32_t gpu, int64_t bytes) {
+             model.Call(tierline_set_vram_budget, gpu, bytes);
+           })
       .def("matmul", Matmul)
       .def("experts", Experts, any, any, any, nb::arg().none(), any)
       .def("rows", Rows)

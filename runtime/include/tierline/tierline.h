@@ -111,9 +111,16 @@ TIERLINE_API void tierline_close(tierline_model* model);
  * TIERLINE_BUSY. After a failure the old budget holds, though the cache may have lost experts.
  *
  * It writes `ram_budget`, `ram_planned` and `cache_bytes` of the model's info: do not read those
- * meanwhile. RAM that a GPU has pinned at open is never given back. `vram` cannot be changed. */
+ * meanwhile. RAM that a GPU has pinned at open is never given back. */
 TIERLINE_API tierline_error* tierline_set_ram_budget(tierline_model* model, int64_t bytes,
                                                      int32_t timeout_ms);
+
+/* Likewise for one of the model's GPUs, counted from 0, and the info's three VRAM fields. It waits
+ * for submitted work and replaces that GPU's expert cache, which then starts empty. Graphs stay
+ * valid, but none may be replaying meanwhile. If the new cache cannot be had, the old size is taken
+ * again; if that is gone too, calls for experts fail until a change succeeds. */
+TIERLINE_API tierline_error* tierline_set_vram_budget(tierline_model* model, int32_t gpu,
+                                                      int64_t bytes);
 
 /* What a model holds */
 

@@ -112,6 +112,11 @@ class Model:
         self._handle.set_ram_budget(size, round(1000 * timeout))
         self.info = Info(*self._handle.describe())
 
+    def set_vram_budget(self, size: int, gpu: int = 0) -> None:
+        """Likewise for a GPU, whose cache then starts empty."""
+        self._handle.set_vram_budget(gpu, size)
+        self.info = Info(*self._handle.describe())
+
     def metadata(self, key: str, default: Any = None) -> Any:
         """A key of the file, under its GGUF name. The tokenizer's are not kept."""
         text = self._handle.metadata(key)
