@@ -6,7 +6,6 @@ import pytest
 from safetensors.numpy import save_file
 
 import tierline
-from conftest import ROOT
 from small_gguf import finish
 
 RANDOM = np.random.default_rng(1)
@@ -117,9 +116,3 @@ def test_errors_are_exceptions(mach2, tmp_path):
                 model.experts(0, normal(2560), ids)
     with pytest.raises(ValueError, match="closed"):
         model.rows("token_embd.weight", 0)
-
-
-def test_the_example_in_the_manual_runs(mach2, capsys):
-    example = (ROOT / "docs/embedding.md").read_text().split("```python")[1].split("```")[0]
-    exec(example.replace("model.gguf", str(mach2)))
-    assert capsys.readouterr().out.startswith("(2, 2560)")

@@ -39,7 +39,14 @@ def test_the_wheel_gives_the_module_and_the_command(lent_build, tmp_path):
         return done.stdout
 
     pip = (sys.executable, "-m", "pip")
-    call(*pip, "wheel", "--no-deps", "--no-build-isolation", f"-Cbuild-dir={lent_build}", ROOT)
+    call(
+        *pip,
+        "wheel",
+        "--no-deps",
+        "--no-build-isolation",
+        f"--config-settings=build-dir={lent_build}",
+        ROOT,
+    )
     call(sys.executable, "-m", "venv", "--without-pip", "env")
     call(*pip, "--python", "env/bin/python", "install", *tmp_path.glob("tierline-*.whl"))
     assert "tierline[torch]" in call("env/bin/python", "-c", "import sys" + USE)
